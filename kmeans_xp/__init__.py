@@ -1,0 +1,56 @@
+"""Fast, exact k-means on the Array API standard."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kmeans_xp import datasets, exceptions, metrics, plot
+    from kmeans_xp._backend.config import config_context
+    from kmeans_xp._data.files import scan
+    from kmeans_xp._describe import describe
+    from kmeans_xp._estimators.kmeans import KMeans
+    from kmeans_xp._estimators.minibatch import MiniBatchKMeans
+    from kmeans_xp._estimators.model_file import load
+    from kmeans_xp._estimators.plusplus import kmeans_plusplus
+    from kmeans_xp.selection import choose_k
+
+__version__ = "0.1.0"
+__all__ = [
+    "KMeans",
+    "MiniBatchKMeans",
+    "choose_k",
+    "config_context",
+    "datasets",
+    "describe",
+    "exceptions",
+    "kmeans_plusplus",
+    "load",
+    "metrics",
+    "plot",
+    "scan",
+]
+
+# Names load on first use, so that `kmeans-xp --help` and a bare import stay quick.
+_HOMES = {
+    "KMeans": "_estimators.kmeans",
+    "MiniBatchKMeans": "_estimators.minibatch",
+    "choose_k": "selection",
+    "config_context": "_backend.config",
+    "describe": "_describe",
+    "kmeans_plusplus": "_estimators.plusplus",
+    "load": "_estimators.model_file",
+    "scan": "_data.files",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        if name in __all__:
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
