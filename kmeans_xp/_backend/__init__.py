@@ -1,0 +1,1 @@
+"""The dispatch layer: namespaces, devices, budgets, and which version of a primitive runs."""

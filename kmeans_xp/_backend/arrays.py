@@ -1,0 +1,150 @@
+"""Where arrays live, and how they move between libraries and devices."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from itertools import chain
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+
+Array: TypeAlias = Any
+"""An array of any library that follows the Array API standard."""
+HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+
+def is_array(value: object) -> bool:
+    return bool(compat.is_array_api_obj(value))
+
+
+def to_host(array: Array) -> HostArray:
+    """Return `array` as NumPy. Every copy to the host, scalars apart, goes through here."""
+    if isinstance(array, np.ndarray):
+        return array
+    if compat.is_cupy_array(array):
+        return np.asarray(array.get())
+    if compat.is_torch_array(array):
+        return np.asarray(array.detach().cpu())
+    if hasattr(array, "__array_namespace__") and not compat.is_jax_array(array):
+        return np.from_dlpack(array, device="cpu")
+    return np.asarray(array)
+
+
+def without_gradient(array: Array) -> Array:
+    return array.detach() if compat.is_torch_array(array) else array
+
+
+@dataclass(frozen=True)
+class Place:
+    """An array library and one of its devices."""
+
+    module: str
+    device: Any
+
+    @staticmethod
+    def of(array: Array) -> "Place":
+        if isinstance(array, np.ndarray | np.generic):
+            return HOST
+        return Place(compat.array_namespace(array).__name__, compat.device(array))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Place, (self.module, self.device)
+
+    @cached_property
+    def xp(self) -> Any:
+        return import_module(self.module)
+
+    @cached_property
+    def library(self) -> str:
+        return self.module.removeprefix("array_api_compat.").partition(".")[0]
+
+    @cached_property
+    def wide(self) -> Any:
+        """The widest float type that the device holds."""
+        held = self.xp.__array_namespace_info__().dtypes(device=self.device, kind="real floating")
+        return self.xp.float64 if "float64" in held else self.xp.float32
+
+    @cached_property
+    def wide_name(self) -> str:
+        return "float64" if self.wide == self.xp.float64 else "float32"
+
+    @cached_property
+    def index(self) -> Any:
+        """The integer type for indexing."""
+        return self.xp.__array_namespace_info__().default_dtypes(device=self.device)["indexing"]
+
+    @cached_property
+    def device_name(self) -> str:
+        if self.library == "cupy":
+            return f"cuda:{self.device.id}"
+        if self.library == "array_api_strict":
+            return repr(self.device).split("'")[1]
+        return str(self.device).removesuffix("cpu:0") or "cpu"
+
+    @property
+    def on_host(self) -> bool:
+        """Whether NumPy can see this place's arrays without a copy."""
+        return self.device_name == "cpu"
+
+    def put(self, array: Array, dtype: Any = None) -> Array:
+        """Return `array` in this place, copying only where that is needed."""
+        if not is_array(array) or Place.of(array) != self:
+            array = to_host(array)
+            if self != HOST:
+                return self._upload(array, dtype)
+        return array if dtype is None or array.dtype == dtype else self.xp.astype(array, dtype)
+
+    def _upload(self, array: HostArray, dtype: Any) -> Array:
+        if dtype is None and array.dtype.kind in "fi" and array.dtype.itemsize == 8:
+            dtype = self.wide if array.dtype.kind == "f" else self.index
+        if self.library == "torch":  # It takes neither read-only memory nor negative strides.
+            array = np.require(array, requirements=["C", "W"])
+        return self.xp.asarray(array, dtype=dtype, device=self.device)
+
+    def is_ready(self, array: Array, dtype: Any, by_rows: bool) -> bool:
+        """Whether primitives can take `array` as it is; with `by_rows`, at their best speed."""
+        if array.dtype != dtype or self != HOST:
+            return bool(array.dtype == dtype)
+        return bool(array.flags.aligned and (array.flags.c_contiguous or not by_rows))
+
+    def arange(self, stop: int, dtype: Any = None) -> Array:
+        return self.xp.arange(
+            stop, dtype=self.index if dtype is None else dtype, device=self.device
+        )
+
+    def full(self, shape: int | tuple[int, ...], value: float, dtype: Any) -> Array:
+        return self.xp.full(shape, value, dtype=dtype, device=self.device)
+
+    def join(self, pieces: Iterable[Array], length: int) -> Array:
+        """Concatenate `pieces` as they arrive, so that they are never all held twice."""
+        rest = iter(pieces)
+        first = next(rest)
+        if first.shape[0] == length:
+            return first
+        if self.library == "jax":
+            return self.xp.concat([first, *rest])
+        joined = self.xp.empty((length, *first.shape[1:]), dtype=first.dtype, device=self.device)
+        start = 0
+        for piece in chain([first], rest):
+            joined[start : start + piece.shape[0], ...] = piece
+            start += piece.shape[0]
+        return joined
+
+    def take_rows(self, array: Array, indices: Array) -> Array:
+        """`xp.take` along the first axis, for indices from any place."""
+        indices = self.put(indices)
+        if self == HOST and not array.flags.c_contiguous:
+            return array[indices]  # numpy.take would first copy the whole array
+        return self.xp.take(array, indices, axis=0)
+
+    def patch(self, array: Array, mask: Array, values: Array) -> Array:
+        """Return `array`, which the caller gives up, with `values` where `mask` holds."""
+        if self.library == "jax":
+            return array.at[mask].set(values)
+        array[mask] = values
+        return array
+
+
+HOST = Place("array_api_compat.numpy", "cpu")

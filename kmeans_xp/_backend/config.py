@@ -1,0 +1,73 @@
+"""The settings that `config_context` changes."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Config:
+    kernels: str = "auto"
+    working_memory: float | None = None
+    n_threads: int | None = None
+
+
+_DEFAULTS = Config()
+_current = ContextVar("kmeans_xp_config", default=_DEFAULTS)
+_UNCHANGED: Any = object()
+
+
+def current_config() -> Config:
+    return _current.get()
+
+
+@contextmanager
+def config_context(
+    *,
+    kernels: str = _UNCHANGED,
+    working_memory: float | None = _UNCHANGED,
+    n_threads: int | None = _UNCHANGED,
+) -> Iterator[None]:
+    """Change settings inside a `with` block, for this thread alone.
+
+    A setting that is left out keeps its current value.
+
+    Parameters
+    ----------
+    kernels : {"auto", "portable", "fused"}
+        "portable" runs Array API code only. "fused" insists on compiled kernels. "auto", the
+        default, uses them unless the job is tiny.
+    working_memory : float or None
+        MiB that one call may use, besides its input, its result and a few numbers per row.
+        None, the default, means 512 on a CPU and a share of the card on a GPU.
+    n_threads : int or None
+        CPU threads. None, the default, follows CPU affinity, the container's quota and
+        `OMP_NUM_THREADS`. Results do not depend on it.
+
+    Examples
+    --------
+    >>> with config_context(n_threads=1, working_memory=64):
+    ...     pass
+    """
+    given = {"kernels": kernels, "working_memory": working_memory, "n_threads": n_threads}
+    changes: dict[str, Any] = {name: new for name, new in given.items() if new is not _UNCHANGED}
+    config = replace(_current.get(), **changes)
+    _check(config.kernels, config.working_memory, config.n_threads)
+    token = _current.set(config)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def _check(kernels: object, memory: Any, threads: Any) -> None:
+    if kernels not in ("auto", "portable", "fused"):
+        raise ValueError(f"kernels must be 'auto', 'portable' or 'fused'; got {kernels!r}.")
+    if memory is not None and not (isinstance(memory, Real) and 0 < float(memory) < math.inf):
+        raise ValueError(f"working_memory must be a positive number of MiB; got {memory!r}.")
+    if threads is not None and not (isinstance(threads, Integral) and int(threads) > 0):
+        raise ValueError(f"n_threads must be a positive integer or None; got {threads!r}.")

@@ -1,0 +1,1 @@
+"""Numba twins of the primitives, with explicit vectors and threads."""

@@ -1,0 +1,69 @@
+"""The bounds that let a Lloyd pass skip rows.
+
+The centres are split into groups of neighbours: one group, unless measuring them all is dear.
+For each group a row keeps one number, its *slack*: how much farther the group's nearest rival is
+than the row's own centre, less rounding error and all movement since. While the slack is
+positive, no centre of that group can have taken the row.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeans_xp._backend.arrays import HostArray
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.plan import Plan
+
+# Enough multiply-adds per row and group to outweigh keeping the group's slack.
+_GROUP_WORK = 768
+_MOST_GROUPS = 64
+
+
+class Bounds(NamedTuple):
+    slack: HostArray
+    """(groups, rows)"""
+    order: HostArray
+    """The clusters, group after group."""
+    group_of: HostArray
+    group_size: int
+
+
+def new_bounds(plan: Plan, block: Block, centers: HostArray, grouped: bool) -> Bounds:
+    n_rows, (n_clusters, n_features) = len(block.values), centers.shape
+    affordable = plan.budget // (4 * centers.itemsize * max(block.table_rows, n_rows, 1))
+    wanted = n_clusters // max(8, _GROUP_WORK // (n_features + 4))
+    n_groups = min(wanted, affordable, _MOST_GROUPS)
+    order = np.arange(n_clusters, dtype=np.int32)
+    group_of, size = np.zeros(n_clusters, np.int32), n_clusters
+    if grouped and n_groups > 2:
+        size = -(-n_clusters // (4 * n_groups)) * 4
+        order = _neighbours_together(centers, order, size)
+        group_of[order] = np.arange(n_clusters) // size
+    return Bounds(np.empty((-(-n_clusters // size), n_rows), centers.dtype), order, group_of, size)
+
+
+def _neighbours_together(centers: HostArray, order: HostArray, size: int) -> HostArray:
+    """Halve the centres again and again, along the line between two that lie far apart."""
+    if len(order) <= size:
+        return order
+    points = centers[order].astype(np.float64)
+    for end in (0, None):
+        points -= points[np.argmax(np.vecdot(points, points)) if end is None else end].copy()
+    order = order[np.argsort(np.vecdot(points, points[np.argmax(np.vecdot(points, points))]))]
+    half = -(-len(order) // (2 * size)) * size
+    halves = [_neighbours_together(centers, side, size) for side in (order[:half], order[half:])]
+    return np.concatenate(halves)
+
+
+def charges(bounds: Bounds, movement: HostArray) -> HostArray:
+    """What to take from the slack: an amount per own cluster, and then an amount per group."""
+    if len(bounds.slack) > 1:
+        firsts = np.arange(0, len(movement), bounds.group_size)
+        amounts = np.concatenate([movement, np.maximum.reduceat(movement[bounds.order], firsts)])
+    else:
+        # The fastest centre is no rival of its own rows.
+        fastest = movement.argmax()
+        amounts = movement + movement[fastest]
+        amounts[fastest] = 0
+        amounts[fastest] = max(amounts.max(), movement[fastest])
+    return np.asarray(amounts * (1 + 1e-6), bounds.slack.dtype)

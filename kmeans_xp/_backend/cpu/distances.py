@@ -1,0 +1,201 @@
+"""The fused twins of `primitives.distances`."""
+
+import numpy as np
+
+from kmeans_xp._backend.arrays import HostArray
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.cpu import simd
+from kmeans_xp._backend.cpu.arguments import Doubles, Int, Int32s, Int64s, Reals, Table
+from kmeans_xp._backend.cpu.launch import (
+    Builder,
+    Kernel,
+    Pointer,
+    compiled,
+    inlined,
+    part_length,
+    reordered,
+    run,
+    take_part,
+)
+from kmeans_xp._backend.cpu.simd import aligned, at, lanes, lesser, pointer, scratch, store
+from kmeans_xp._backend.cpu.sums import weights_of
+from kmeans_xp._backend.cpu.tiles import PADDING, four_costs, gather, layout, list_rows, rank_tile
+from kmeans_xp._backend.metric import Metric
+from kmeans_xp._backend.plan import Plan
+from kmeans_xp._backend.primitives.distances import PIECE
+
+_LIST = PIECE + PADDING
+# How many points a piece of rows is measured against in one go, and the room that takes.
+_BATCH = 32
+_BATCH_COSTS = _BATCH * PIECE
+
+
+def distances(plan: Plan, values: HostArray, metric: Metric, points: HostArray) -> HostArray:
+    found = np.empty((len(values), len(points)), values.dtype)
+    _launch(plan, _build_distances, values, metric, points, found.ravel())
+    return found
+
+
+def two_nearest(
+    plan: Plan, values: HostArray, metric: Metric, centers: HostArray
+) -> tuple[HostArray, HostArray, HostArray]:
+    n_rows = len(values)
+    labels = np.empty(n_rows + PADDING, np.int32)
+    best, second = np.empty((2, n_rows + PADDING), values.dtype)
+    _launch(plan, _build_two_nearest, values, metric, centers, labels, best, second)
+    return labels[:n_rows], best[:n_rows], second[:n_rows]
+
+
+def trial_costs(
+    plan: Plan, block: Block, metric: Metric, points: HostArray, closest: HostArray | None
+) -> tuple[HostArray, HostArray]:
+    values = block.values
+    if closest is None:
+        closest = np.full(len(values), np.inf, values.dtype)
+    sums = np.empty((len(points), -(-len(values) // PIECE)))
+    _launch(plan, _build_trials, values, metric, points, weights_of(block), closest, sums.ravel())
+    return closest, sums
+
+
+def _launch(
+    plan: Plan,
+    build: Builder,
+    values: HostArray,
+    metric: Metric,
+    points: HostArray,
+    *outputs: HostArray,
+) -> None:
+    kernel = compiled(build, values.dtype, metric.squared, metric.unit)
+    part_rows = part_length(len(values), max(PIECE, 2**19 // (points.size + 128)))
+    flat = metric.embed(np, points).ravel()
+    run(plan, kernel, values, part_rows, points.size, flat, len(points), *outputs)
+
+
+@inlined
+def _measure_piece(
+    table: Table,
+    tile: Pointer,
+    listed: Pointer,
+    count: int,
+    points: Pointer,
+    n_points: int,
+    costs: Pointer,
+    squared: bool,
+    unit: bool,
+) -> None:
+    """Fill `costs`, as (points, PIECE), for the listed rows."""
+    rows = layout(table)
+    for position in range(0, count, lanes(tile)):
+        gather(rows, at(listed, position), tile, unit)
+        for first in range(0, n_points, 4):
+            c0, c1, c2, c3 = four_costs(tile, rows[3], points, first, n_points, squared)
+            target = at(costs, first * PIECE + position)
+            store(target, c0)
+            store(at(target, PIECE), c1)
+            store(at(target, 2 * PIECE), c2)
+            store(at(target, 3 * PIECE), c3)
+
+
+def _build_distances(squared: bool, unit: bool) -> Kernel:
+    def distances(
+        queue: Int64s, table: Table, room: Reals, points: Reals, n_points: Int, found: Reals
+    ) -> None:
+        tile = aligned(room)
+        listed, costs = scratch(queue, _LIST), scratch(tile, _BATCH_COSTS)
+        while True:
+            part, start, stop = take_part(queue)
+            if part < 0:
+                return
+            for piece in range(start, stop, PIECE):
+                count = lesser(PIECE, stop - piece)
+                list_rows(listed, piece, count)
+                for first in range(0, n_points, _BATCH):
+                    batch = lesser(_BATCH, n_points - first)
+                    these = at(pointer(points), first * table.shape[1])
+                    _measure_piece(table, tile, listed, count, these, batch, costs, squared, unit)
+                    for position in range(0, batch * PIECE, lanes(tile)):
+                        cell = at(costs, position)
+                        if unit:
+                            store(cell, simd.multiply(simd.load(cell), simd.splat(tile, 0.5)))
+                        elif squared:
+                            store(cell, simd.sqrt(simd.load(cell)))
+                    for row in range(count):
+                        target = at(pointer(found), (piece + row) * n_points + first)
+                        for point in range(batch):
+                            target[point] = costs[point * PIECE + row]
+
+    return distances
+
+
+def _build_two_nearest(squared: bool, unit: bool) -> Kernel:
+    def two_nearest(
+        queue: Int64s,
+        table: Table,
+        room: Reals,
+        centers: Reals,
+        n_clusters: Int,
+        labels: Int32s,
+        best: Reals,
+        second: Reals,
+    ) -> None:
+        rows, tile, listed = layout(table), aligned(room), scratch(queue, _LIST)
+        while True:
+            part, start, stop = take_part(queue)
+            if part < 0:
+                return
+            for row in range(start, stop, lanes(tile)):
+                if row % PIECE == 0:
+                    list_rows(listed, row, lesser(PIECE, stop - row))
+                gather(rows, at(listed, row % PIECE), tile, unit)
+                ranking = rank_tile(tile, rows[3], pointer(centers), 0, n_clusters, squared)
+                store(at(pointer(best), row), ranking[0])
+                store(at(pointer(second), row), ranking[1])
+                simd.store_int32(at(pointer(labels), row), ranking[2])
+
+    return two_nearest
+
+
+@reordered
+def _trial_sum(costs: Pointer, closest: Pointer, weights: Pointer, count: int) -> float:
+    total = 0.0
+    for row in range(count):
+        total += weights[row] * (costs[row] if costs[row] < closest[row] else closest[row])
+    return total
+
+
+def _build_trials(squared: bool, unit: bool) -> Kernel:
+    def trials(
+        queue: Int64s,
+        table: Table,
+        room: Reals,
+        points: Reals,
+        n_points: Int,
+        weights: Doubles,
+        all_closest: Reals,
+        sums: Doubles,
+    ) -> None:
+        tile, ones = aligned(room), scratch(sums, PIECE)
+        listed, costs = scratch(queue, _LIST), scratch(tile, _BATCH_COSTS)
+        n_pieces = sums.size // n_points
+        for row in range(PIECE):
+            ones[row] = 1.0
+        while True:
+            part, start, stop = take_part(queue)
+            if part < 0:
+                return
+            for piece in range(start, stop, PIECE):
+                count = lesser(PIECE, stop - piece)
+                list_rows(listed, piece, count)
+                closest = at(pointer(all_closest), piece)
+                masses = at(pointer(weights), piece) if weights.size else ones
+                for first in range(0, n_points, _BATCH):
+                    batch = lesser(_BATCH, n_points - first)
+                    these = at(pointer(points), first * table.shape[1])
+                    _measure_piece(table, tile, listed, count, these, batch, costs, squared, unit)
+                    for row in range(count if first == 0 else 0):
+                        closest[row] = costs[row] if costs[row] < closest[row] else closest[row]
+                    for point in range(batch):
+                        total = _trial_sum(at(costs, point * PIECE), closest, masses, count)
+                        pointer(sums)[(first + point) * n_pieces + piece // PIECE] = total
+
+    return trials

@@ -1,0 +1,124 @@
+"""Compiles kernels, caches them on disk, and runs them on threads.
+
+A kernel is built by a function of its constants. Its first argument is a queue of *parts*, runs
+of rows that threads take one at a time. Parts never depend on the thread count, and each has its
+own output, so neither do the results.
+"""
+
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+
+from kmeans_xp._backend.arrays import HostArray
+from kmeans_xp._backend.cpu.simd import VECTOR_BYTES, at, fetch_add, pointer
+from kmeans_xp._backend.plan import Plan
+
+F = TypeVar("F", bound=Callable[..., Any])
+Pointer: TypeAlias = Any
+Kernel: TypeAlias = Callable[..., None]
+Builder: TypeAlias = Callable[..., Kernel]
+
+NO_WEIGHTS = np.empty(0)
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# Work is counted in multiply-adds. Waking a thread takes about as long as this many.
+_THREAD_WORK = 2**22
+# Python sees Ctrl-C only between rounds of parts.
+_ROUND_WORK = 2**34
+
+
+def inlined(function: F) -> F:
+    """Compile a helper into each kernel that calls it, where its flags become constants."""
+    return cast(F, _jit_helper(function, forceinline=True))
+
+
+def reordered(function: F) -> F:
+    """Like `inlined`, and let the compiler reorder sums so that it can vectorise them."""
+    return cast(F, _jit_helper(function, forceinline=True, fastmath={"reassoc", "nsz"}))
+
+
+def _jit_helper(function: Any, **options: Any) -> Any:
+    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS, **options)
+
+
+@cache
+def compiled(build: Builder, dtype: np.dtype[Any], *constants: bool) -> Kernel:
+    """Compile or load `build(*constants)`.
+
+    Each parameter of the kernel is annotated with a key of `_argument_types`.
+    """
+    function = build(*constants)
+    # Numba watches only a kernel's own file, and processes can race for a shared name.
+    flags = "".join(str(int(constant)) for constant in constants)
+    function.__qualname__ = f"{function.__name__}_{dtype.name}_{flags}_{_source_checksum()}"
+    known = _argument_types(dtype)
+    annotations = function.__annotations__
+    signature = tuple(known[kind.__metadata__[0]] for kind in list(annotations.values())[:-1])
+    kernel = numba.njit(function, nogil=True, **_OPTIONS)
+    with suppress(RuntimeError):  # No folder is writable.
+        kernel.enable_caching()
+    kernel.compile(signature)
+    kernel.disable_compile()
+    return cast(Kernel, kernel)
+
+
+def _argument_types(dtype: np.dtype[Any]) -> dict[str, Any]:
+    # Read-only types accept writable arrays too, and kernels write through pointers.
+    def array(element: Any, dimensions: int = 1, layout: str = "C") -> Any:
+        return numba.types.Array(element, dimensions, layout, readonly=True)
+
+    real = numba.from_dtype(dtype)
+    return {
+        "table": array(real, 2, "A"),
+        "reals": array(real),
+        "doubles": array(numba.float64),
+        "int32s": array(numba.int32),
+        "int64s": array(numba.int64),
+        "int": numba.intp,
+        "float": numba.float64,
+    }
+
+
+@cache
+def _source_checksum() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return f"{zlib.crc32(b''.join(path.read_bytes() for path in sources)):08x}"
+
+
+def part_length(n_rows: int, at_least: int, most_parts: int = 256) -> int:
+    """Rows per part: a multiple of 128 that splits `n_rows` evenly."""
+    n_parts = max(1, min(most_parts, n_rows // at_least))
+    return max(1, -(-n_rows // (128 * n_parts))) * 128
+
+
+def run(
+    plan: Plan, kernel: Kernel, values: HostArray, part_rows: int, row_work: int, *arguments: Any
+) -> None:
+    """Call `kernel(queue, values, tile, *arguments)` on enough threads to finish every part."""
+    n_rows, n_features = values.shape
+    n_parts = -(-n_rows // part_rows)
+    row_work += 16 * n_features + 64
+    per_round = max(2 * plan.n_threads, _ROUND_WORK // (part_rows * row_work))
+    tile_length = (n_features + 1) * VECTOR_BYTES // values.itemsize
+    for first in range(0, n_parts, per_round):
+        queue = np.array([first, min(first + per_round, n_parts), part_rows, n_rows], np.int64)
+
+        def drain(queue: HostArray = queue) -> None:
+            kernel(queue, values, np.empty(tile_length, values.dtype), *arguments)
+
+        plan.workers.share(drain, min(n_parts - first, 1 + n_rows * row_work // _THREAD_WORK))
+
+
+@inlined
+def take_part(queue: Any) -> tuple[int, int, int]:
+    """The number, first row and end of the next part. The number is -1 when none is left."""
+    fields = pointer(queue)
+    part = fetch_add(at(fields, 0), 1)
+    start = part * fields[2]
+    stop = start + fields[2]
+    return part if part < fields[1] else -1, start, stop if stop < fields[3] else fields[3]

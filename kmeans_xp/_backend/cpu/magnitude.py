@@ -1,0 +1,44 @@
+"""The fused twin of `primitives.magnitude`."""
+
+import math
+
+import numpy as np
+
+from kmeans_xp._backend.arrays import HostArray
+from kmeans_xp._backend.cpu import simd
+from kmeans_xp._backend.cpu.arguments import Int64s, Reals, Table
+from kmeans_xp._backend.cpu.launch import Kernel, compiled, part_length, run, take_part
+from kmeans_xp._backend.cpu.simd import add_cost, at, lanes, load, pointer, splat, store
+from kmeans_xp._backend.plan import Plan
+from kmeans_xp._backend.primitives import magnitude as portable
+
+
+def largest_magnitude(plan: Plan, values: HostArray) -> float:
+    if not values.flags.forc or values.size < 2**14:
+        return portable.extremes(plan, values)
+    width = simd.VECTOR_BYTES // values.itemsize
+    flat = values.ravel(order="K")
+    vectors = flat[: flat.size - flat.size % width].reshape(-1, width)
+    part_rows = part_length(len(vectors), 8192)
+    found = np.zeros((-(-len(vectors) // part_rows) + 1, width), values.dtype)
+    found[-1] = np.abs(flat[-width:])
+    run(plan, compiled(_build, values.dtype), vectors, part_rows, 0, found.ravel())
+    largest = float(found.max())
+    return math.inf if math.isnan(largest) else largest
+
+
+def _build() -> Kernel:
+    def magnitude(queue: Int64s, vectors: Table, _: Reals, found: Reals) -> None:
+        values = pointer(vectors)
+        while True:
+            part, start, stop = take_part(queue)
+            if part < 0:
+                return
+            zero = largest = nans = splat(values, 0)
+            for row in range(start, stop):
+                x = load(at(values, row * lanes(values)))
+                largest = simd.maximum(add_cost(zero, x, False), largest)
+                nans = simd.add(nans, simd.subtract(x, x))
+            store(at(pointer(found), part * lanes(values)), simd.add(largest, nans))
+
+    return magnitude

@@ -1,0 +1,285 @@
+"""Raw pointers and a vector type for Numba, as thin wrappers around LLVM instructions.
+
+A vector fills two registers of the CPU in use, which hides the latency of a multiply-add.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import models, register_model
+
+intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
+
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+VECTOR_BYTES = 2 * (64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16)
+_INT32 = ir.IntType(32)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
+        super().__init__(name=f"Vector({dtype} x {self.lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _emit(result: Any, arguments: tuple[Any, ...], build: Callable[..., Any]) -> Any:
+    """An intrinsic's signature and code, where `build(context, builder, *values)` writes it."""
+
+    def codegen(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        built = build(context, builder, *values)
+        return context.get_dummy_value() if result is types.void else built
+
+    return result(*arguments), codegen
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = vectors[0].type
+    suffix = f"v{kind.count}{kind.element.intrinsic_name}"
+    signature = ir.FunctionType(kind, [kind] * len(vectors))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
+    return builder.call(function, vectors)
+
+
+def _shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INT32, len(lanes)), lanes))
+
+
+def _load(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.load(builder.bitcast(address, kind.as_pointer()), align=1, typ=kind)
+
+
+def _store(builder: Any, address: Any, vector: Any) -> None:
+    builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=1)
+
+
+# Pointers.
+
+
+@intrinsic
+def pointer(_: Any, array: Any) -> Any:
+    """The address of an array's first element."""
+    return _emit(
+        types.CPointer(array.dtype), (array,), lambda c, b, a: c.make_array(array)(c, b, a).data
+    )
+
+
+@intrinsic
+def aligned(_: Any, array: Any) -> Any:
+    """The first address in an array at which no vector straddles a cache line."""
+
+    def build(context: Any, builder: Any, value: Any) -> Any:
+        data = context.make_array(array)(context, builder, value).data
+        boundary = cgutils.intp_t(min(VECTOR_BYTES, 64) - 1)
+        past = builder.add(builder.ptrtoint(data, cgutils.intp_t), boundary)
+        return builder.inttoptr(builder.and_(past, builder.not_(boundary)), data.type)
+
+    return _emit(types.CPointer(array.dtype), (array,), build)
+
+
+@intrinsic
+def lesser(_: Any, x: Any, y: Any) -> Any:
+    """`min` for integers, which compiles much sooner than the built-in."""
+    kind = types.intp
+    return _emit(kind, (kind, kind), lambda c, b, u, v: b.select(b.icmp_signed("<", u, v), u, v))
+
+
+@intrinsic
+def floor(_: Any, x: Any) -> Any:
+    """`math.floor` that stays a float."""
+    return _emit(
+        x, (x,), lambda c, b, v: b.call(b.module.declare_intrinsic("llvm.floor", [v.type]), [v])
+    )
+
+
+@intrinsic
+def at(_: Any, address: Any, offset: Any) -> Any:
+    return _emit(address, (address, types.intp), lambda c, b, p, i: b.gep(p, [i]))
+
+
+@intrinsic(prefer_literal=True)
+def scratch(_: Any, like: Any, length: Any) -> Any:
+    """Room on the stack for a constant number of elements of the type that `like` points to."""
+
+    def build(context: Any, builder: Any, *_: Any) -> Any:
+        with builder.goto_entry_block():
+            room = builder.alloca(context.get_data_type(like.dtype), length.literal_value)
+        room.align = 64
+        return room
+
+    return _emit(types.CPointer(like.dtype), (like, length), build)
+
+
+@intrinsic
+def fetch_add(_: Any, address: Any, amount: Any) -> Any:
+    """Add atomically, and return the value from before."""
+    kind = address.dtype
+    return _emit(kind, (address, kind), lambda c, b, p, n: b.atomic_rmw("add", p, n, "monotonic"))
+
+
+@intrinsic
+def lanes(_: Any, address: Any) -> Any:
+    """How many of the elements at `address` make a vector."""
+    count = Vector(address.dtype).lanes
+    return _emit(types.intp, (address,), lambda c, b, p: c.get_constant(types.intp, count))
+
+
+@intrinsic
+def element(_: Any, like: Any, number: Any) -> Any:
+    """`number` in the type that `like` points to."""
+    return _emit(like.dtype, (like, like.dtype), lambda c, b, p, value: value)
+
+
+# Vectors.
+
+
+@intrinsic
+def load(_: Any, address: Any) -> Any:
+    kind = Vector(address.dtype)
+    return _emit(kind, (address,), lambda c, b, p: _load(b, p, c.get_value_type(kind)))
+
+
+@intrinsic
+def store(_: Any, address: Any, vector: Any) -> Any:
+    return _emit(types.void, (address, vector), lambda c, b, p, v: _store(b, p, v))
+
+
+@intrinsic
+def store_int32(_: Any, address: Any, vector: Any) -> Any:
+    kind = ir.VectorType(_INT32, vector.lanes)
+    return _emit(types.void, (address, vector), lambda c, b, p, v: _store(b, p, b.fptosi(v, kind)))
+
+
+@intrinsic
+def splat(_: Any, like: Any, number: Any) -> Any:
+    """`number` in every lane, in the type that `like` points to."""
+    kind = Vector(like.dtype)
+
+    def build(context: Any, builder: Any, _: Any, value: Any) -> Any:
+        first = builder.insert_element(context.get_value_type(kind)(ir.Undefined), value, _INT32(0))
+        return _shuffle(builder, first, first, [0] * kind.lanes)
+
+    return _emit(kind, (like, like.dtype), build)
+
+
+def _lanewise(build: Callable[[Any, Any, Any], Any]) -> Any:
+    return intrinsic(lambda _, x, y: _emit(x, (x, y), lambda c, b, u, v: build(b, u, v)))
+
+
+add = _lanewise(lambda b, x, y: b.fadd(x, y))
+subtract = _lanewise(lambda b, x, y: b.fsub(x, y))
+multiply = _lanewise(lambda b, x, y: b.fmul(x, y))
+divide = _lanewise(lambda b, x, y: b.fdiv(x, y))
+minimum = _lanewise(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
+maximum = _lanewise(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+
+
+@intrinsic
+def sqrt(_: Any, x: Any) -> Any:
+    return _emit(x, (x,), lambda c, b, v: _call(b, "sqrt", v))
+
+
+@intrinsic
+def where_less(_: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
+    def build(_: Any, builder: Any, u: Any, v: Any, *choices: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", u, v), *choices)
+
+    return _emit(then, (x, y, then, otherwise), build)
+
+
+@intrinsic
+def add_cost(_: Any, total: Any, difference: Any, squared: Any) -> Any:
+    """total + difference**2, or total + |difference|. `squared` should fold to a constant."""
+
+    def build(_: Any, builder: Any, running: Any, step: Any, flag: Any) -> Any:
+        absolute = builder.fadd(running, _call(builder, "fabs", step))
+        return builder.select(flag, _call(builder, "fmuladd", step, step, running), absolute)
+
+    return _emit(total, (total, difference, types.boolean), build)
+
+
+# Gathering one row into each lane.
+
+
+@intrinsic
+def row_addresses(_: Any, values: Any, row_step: Any, listed: Any) -> Any:
+    """The addresses of the first rows in `listed`, one per lane."""
+    kind = types.UniTuple(values, Vector(values.dtype).lanes)
+
+    def build(context: Any, builder: Any, base: Any, step: Any, numbers: Any) -> Any:
+        rows = [builder.load(builder.gep(numbers, [_INT32(i)])) for i in range(kind.count)]
+        offsets = [builder.mul(row, step) for row in rows]
+        return context.make_tuple(builder, kind, [builder.gep(base, [i]) for i in offsets])
+
+    return _emit(kind, (values, types.intp, listed), build)
+
+
+@intrinsic
+def load_column(_: Any, rows: Any, offset: Any) -> Any:
+    """The element at `offset` in each row."""
+    kind = Vector(rows.dtype.dtype)
+
+    def build(context: Any, builder: Any, addresses: Any, shift: Any) -> Any:
+        column = context.get_value_type(kind)(ir.Undefined)
+        for lane, address in enumerate(cgutils.unpack_tuple(builder, addresses)):
+            value = builder.load(builder.gep(address, [shift]))
+            column = builder.insert_element(column, value, _INT32(lane))
+        return column
+
+    return _emit(kind, (rows, types.intp), build)
+
+
+@intrinsic
+def prefetch_column(_: Any, rows: Any, offset: Any) -> Any:
+    def build(_: Any, builder: Any, addresses: Any, shift: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading_data = [_INT32(0), _INT32(3), _INT32(1)]
+        for address in cgutils.unpack_tuple(builder, addresses):
+            target = builder.bitcast(builder.gep(address, [shift]), cgutils.voidptr_t)
+            builder.call(function, [target, *for_reading_data])
+
+    return _emit(types.void, (rows, types.intp), build)
+
+
+@intrinsic
+def store_columns(_: Any, tile: Any, rows: Any, offset: Any) -> Any:
+    """Transpose the 16 bytes at `offset` in each row into consecutive vectors at `tile`.
+
+    No shuffle crosses a 16-byte boundary, which keeps them cheap on every CPU.
+    """
+    side, count = 128 // tile.dtype.bitwidth, rows.count
+
+    def build(context: Any, builder: Any, target: Any, addresses: Any, shift: Any) -> None:
+        kind = ir.VectorType(context.get_value_type(tile.dtype), side)
+        starts = cgutils.unpack_tuple(builder, addresses)
+        vectors = [_load(builder, builder.gep(start, [shift]), kind) for start in starts]
+        while len(vectors) > side:
+            both = list(range(2 * vectors[0].type.count))
+            vectors = [
+                _shuffle(builder, vectors[i], vectors[i + side], both)
+                for first in range(0, len(vectors), 2 * side)
+                for i in range(first, first + side)
+            ]
+        low = [i - i % side + i % side // 2 + i % 2 * count for i in range(count)]
+        high = [lane + side // 2 for lane in low]
+        for _ in range(side.bit_length() - 1):
+            vectors = [
+                _shuffle(builder, vectors[i], vectors[i + side // 2], half)
+                for i in range(side // 2)
+                for half in (low, high)
+            ]
+        for column, vector in enumerate(vectors):
+            _store(builder, builder.gep(target, [_INT32(column * count)]), vector)
+
+    return _emit(types.void, (tile, rows, types.intp), build)

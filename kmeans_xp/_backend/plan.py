@@ -1,0 +1,140 @@
+"""The plan of one public call: where it runs, on which kernels, and within what budget."""
+
+import re
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from functools import cache, cached_property
+from importlib import import_module
+from typing import Any, Self, TypeVar
+
+from kmeans_xp._backend.arrays import HOST, Array, Place
+from kmeans_xp._backend.config import current_config
+from kmeans_xp._backend.threads import Workers, default_thread_count
+from kmeans_xp.exceptions import PerformanceWarning
+
+R = TypeVar("R")
+
+MIB = 2**20
+DEFAULT_WORKING_MEMORY = 512
+# Below this much work per pass, the portable path is done before Numba has been imported.
+TINY_WORK = 2**18
+_CPU_CHUNK_BYTES = 4 * MIB
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Frozen and picklable. Use it in a `with` block, which ends its threads."""
+
+    place: Place
+    """Where the maths runs."""
+    home: Place
+    """Where the input came from and the results go."""
+    kernels: str | None
+    """The subpackage of `_backend` that holds the fused kernels, or None for the portable path."""
+    budget: int
+    """Working memory in bytes."""
+    n_threads: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, tuple(getattr(self, field.name) for field in fields(self))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.workers.close()
+
+    @cached_property
+    def xp(self) -> Any:
+        return self.place.xp
+
+    @cached_property
+    def workers(self) -> Workers:
+        return Workers(self.n_threads)
+
+    @property
+    def description(self) -> str:
+        named = self.home if self.place == HOST and self.home.on_host else self.place
+        return f"{named.library}/{named.device_name}/{'fused' if self.kernels else 'portable'}"
+
+    @property
+    def block_bytes(self) -> int:
+        """The size of a block that is made for one pass and then dropped."""
+        return min(self.budget // 8, 16 * MIB) if self.place == HOST else self.budget // 8
+
+    def chunks(self, task: Callable[[slice], R], n_rows: int, row_bytes: int) -> Iterator[R]:
+        """Yield `task(rows)` in order, over slices whose temporaries fit the budget.
+
+        `row_bytes` is what the task allocates per row. Slices never depend on the thread count.
+        A task must not call `chunks` itself.
+        """
+        size = min(self.budget // 8, _CPU_CHUNK_BYTES) if self.place == HOST else self.budget // 4
+        step = max(1, size // row_bytes)
+        slices = [slice(row, min(row + step, n_rows)) for row in range(0, max(n_rows, 1), step)]
+        return self.workers.map(task, slices, self.budget // 4 // (step * row_bytes))
+
+    def rewrite(self, values: Array, dtype: Any, convert: Callable[[Array], Array]) -> Array:
+        """`convert(values)` in `dtype`; on the host, row after row and made on threads."""
+        if self.place != HOST:
+            return self.place.put(convert(values), dtype)
+        written = self.xp.empty(values.shape, dtype=dtype)
+
+        def write(rows: slice) -> None:
+            written[rows] = convert(values[rows])
+
+        # Overstating the bytes keeps each chunk in cache while it is transposed.
+        deque(self.chunks(write, values.shape[0], 64 * values.shape[1]), maxlen=0)
+        return written
+
+
+def pass_work(n_rows: int, n_features: int, n_points: int) -> int:
+    """The rough cost of measuring every row against `n_points` points."""
+    return n_rows * n_points * (n_features + 8)
+
+
+def make_plan(home: Place, work: int, device: str | None = None) -> Plan:
+    """Read the configuration, once, for a job on input from `home` that costs `work` per pass."""
+    config = current_config()
+    place = _choose_place(home, device, config.kernels)
+    return Plan(
+        place=place,
+        home=home,
+        kernels=_choose_kernels(place, work, config.kernels),
+        budget=int((config.working_memory or DEFAULT_WORKING_MEMORY) * MIB),
+        # Other libraries bring their own threads.
+        n_threads=int(config.n_threads or default_thread_count()) if place == HOST else 1,
+    )
+
+
+def _choose_place(home: Place, device: str | None, kernels: str) -> Place:
+    if device is None or device == "auto":
+        return HOST if home.on_host and kernels != "portable" else home
+    if device == "cpu":
+        return HOST
+    if isinstance(device, str) and re.fullmatch(r"cuda(:\d+)?", device):
+        raise ValueError(f"device={device!r} is not available: pass a CuPy array instead.")
+    raise ValueError(f"device must be None, 'cpu', 'cuda', 'cuda:N' or 'auto'; got {device!r}.")
+
+
+def _choose_kernels(place: Place, work: int, asked: str) -> str | None:
+    if asked == "fused":
+        if place != HOST:
+            raise ValueError(f"kernels='fused': there are none for {place.library} arrays.")
+        import_module("numba")
+        return "cpu"
+    if asked == "auto" and place == HOST and work >= TINY_WORK and _numba_imports():
+        return "cpu"
+    return None
+
+
+@cache
+def _numba_imports() -> bool:
+    try:
+        import_module("numba")
+    except ImportError as error:
+        message = f"Numba cannot be imported ({error}), so the slower portable path runs."
+        warnings.warn(message, PerformanceWarning, stacklevel=2)
+        return False
+    return True

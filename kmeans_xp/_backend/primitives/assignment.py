@@ -1,0 +1,164 @@
+"""Exact nearest centres, and the Lloyd pass built on them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kmeans_xp._backend.arrays import Array
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.dispatch import primitive
+from kmeans_xp._backend.metric import Metric
+from kmeans_xp._backend.plan import Plan
+from kmeans_xp._backend.primitives.distances import direct_costs
+from kmeans_xp._backend.primitives.sums import cluster_totals
+
+# Up to this many differences, settling every row is quicker than screening them first.
+_FEW_DIFFERENCES = 8192
+
+
+class Step(NamedTuple):
+    """What the solver tells a Lloyd pass."""
+
+    centers: Array
+    movement: Array
+    """The length that each centre has moved since the state was made."""
+    anchors: Array
+    """As for `cluster_totals`."""
+
+
+class State(NamedTuple):
+    """What a Lloyd pass keeps beside a block."""
+
+    labels: Array
+    bounds: Any = None
+    """Whatever lets a kernel skip rows."""
+
+
+class Changes(NamedTuple):
+    totals: Array
+    """What the rows that changed cluster add to `cluster_totals`."""
+    n_changed: int
+    """Not counting rows of weight 0."""
+
+
+@primitive
+def advance(
+    plan: Plan, block: Block, metric: Metric, step: Step, state: State | None
+) -> tuple[State, Changes]:
+    """A Lloyd pass. Without a state, every row is new. A kernel may overwrite the state."""
+    labels = nearest(plan, block.values, metric, step.centers)
+    before = None if state is None else state.labels
+    return State(labels), relabelled(plan, block, metric, step.anchors, before, labels)
+
+
+def relabelled(
+    plan: Plan, block: Block, metric: Metric, anchors: Array, before: Array | None, after: Array
+) -> Changes:
+    """The changes that come of moving the rows of `block` between clusters."""
+    xp = plan.xp
+    if before is not None:
+        moved = xp.nonzero(before != after)[0]
+        before, after = xp.take(before, moved), xp.take(after, moved)
+    n_changed, n_features = after.shape[0], block.values.shape[1]
+    totals = plan.place.full((anchors.shape[0], n_features + 3), 0, plan.place.wide)
+    batch = max(1, plan.budget // (64 * n_features))
+    for first in range(0, after.shape[0], batch):
+        rows = slice(first, min(first + batch, after.shape[0]))
+        movers = block.cut(rows) if before is None else block.take(plan.place, moved[rows])
+        totals = totals + cluster_totals(plan, movers, metric, anchors, after[rows])
+        if before is not None:
+            totals = totals - cluster_totals(plan, movers, metric, anchors, before[rows])
+        if movers.weights is not None:
+            n_changed -= int(xp.count_nonzero(movers.weights == 0))
+    return Changes(totals, n_changed)
+
+
+@primitive
+def nearest(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
+    """The int32 labels that `settle` would give, found faster."""
+    xp, place = plan.xp, plan.place
+    (n_rows, n_features), n_clusters = values.shape, centers.shape[0]
+    if n_rows * n_clusters * n_features <= _FEW_DIFFERENCES:
+        return settle(plan, values, metric, centers)
+    screen = _product_screen if metric.squared else _direct_screen
+    contenders = screen(plan, metric, metric.embed(xp, centers))
+    # A row with one contender sums to n_clusters + its label, and one with more to a higher sum.
+    codes = place.arange(n_clusters, xp.float32) + n_clusters
+
+    def of_chunk(rows: slice) -> Array:
+        marks = xp.astype(contenders(metric.embed(xp, values[rows, :])), xp.float32)
+        return xp.astype(codes @ marks - n_clusters, xp.int32)
+
+    per_pair = 13 if metric.squared else 16 * n_features + 16
+    chunks = plan.chunks(of_chunk, n_rows, n_clusters * per_pair + 8 * n_features + 32)
+    labels = place.join(chunks, n_rows)
+    unsure = (labels >= n_clusters) | (labels < 0)
+    indices = xp.nonzero(unsure)[0]
+    if indices.shape[0] == 0:
+        return labels
+    return place.patch(labels, unsure, settle(plan, values, metric, centers, indices))
+
+
+def settle(
+    plan: Plan, values: Array, metric: Metric, centers: Array, indices: Array | None = None
+) -> Array:
+    """The definition of a label, which decides the close calls of every faster path.
+
+    The nearest centre by direct differences in the widest type; the lowest index on a tie.
+    With `indices`, only those rows are labelled.
+    """
+    xp, place = plan.xp, plan.place
+    points = metric.embed(xp, place.put(centers, place.wide))
+    n_rows = values.shape[0] if indices is None else indices.shape[0]
+
+    def of_chunk(rows: slice) -> Array:
+        chunk = values[rows, :] if indices is None else place.take_rows(values, indices[rows])
+        # One memory layout, so that the order of summation is the same for every input.
+        chunk = xp.reshape(xp.reshape(chunk, (-1,)), chunk.shape)
+        differences = metric.embed(xp, place.put(chunk, place.wide))[:, None, :] - points
+        return xp.astype(xp.argmin(metric.cost(xp, differences), axis=1), xp.int32)
+
+    row_bytes = 16 * (points.shape[0] + 2) * (points.shape[1] + 1)
+    return place.join(plan.chunks(of_chunk, n_rows, row_bytes), n_rows)
+
+
+def _direct_screen(plan: Plan, metric: Metric, centers: Array) -> Callable[[Array], Array]:
+    """Return a function that marks, as (centres, rows), the centres that may be nearest."""
+    xp = plan.xp
+    margin = 1 + 2 * (centers.shape[1] + 4) * float(xp.finfo(centers.dtype).eps)
+
+    def contenders(rows: Array) -> Array:
+        costs = direct_costs(xp, metric, rows, centers)
+        return costs <= xp.min(costs, axis=0) * margin
+
+    return contenders
+
+
+def _product_screen(plan: Plan, metric: Metric, centers: Array) -> Callable[[Array], Array]:
+    """Like `_direct_screen`, by one matrix product about an origin amid the centres.
+
+    With r = |centre - origin| and reach >= |row| + |origin|, a score is off by at most
+    `rounding` * r * (reach + r). Only centres with r <= 4 * reach + 2 * min(r) can contend, so one
+    far centre does not widen the margin of the rows near the others.
+    """
+    xp = plan.xp
+    n_clusters, n_features = centers.shape
+    limits = xp.finfo(centers.dtype)
+    rounding, tiny = (n_features + 8) * float(limits.eps), float(limits.smallest_normal)
+    origin = xp.sort(centers, axis=0, stable=False)[(n_clusters - 1) // 2, :]
+    shifted = centers - origin
+    squares = xp.vecdot(shifted, shifted)
+    slopes, constants = -2 * shifted, (squares + 2 * (shifted @ origin))[:, None]
+    origin_norm = xp.sqrt(xp.vecdot(origin, origin))
+    least, most = xp.sqrt(xp.min(squares)), xp.sqrt(xp.max(squares))
+    # Rounding onto the unit sphere moves the centres themselves.
+    floor = 8 * rounding if metric.unit else n_features * tiny
+
+    def contenders(rows: Array) -> Array:
+        scores = slopes @ rows.T
+        scores += constants
+        reach = xp.sqrt(xp.vecdot(rows, rows)) + origin_norm
+        radius = xp.minimum(4 * reach + 2 * least, most)
+        margin = (2 * rounding) * radius * (reach + radius) + floor
+        return scores <= xp.min(scores, axis=0) + margin
+
+    return contenders

@@ -1,0 +1,24 @@
+"""The size of a block's values, which also shows whether they are finite."""
+
+import math
+
+from kmeans_xp._backend.arrays import Array
+from kmeans_xp._backend.dispatch import primitive
+from kmeans_xp._backend.plan import Plan
+
+
+@primitive
+def largest_magnitude(plan: Plan, values: Array) -> float:
+    """The largest absolute value; infinity if any is NaN."""
+    return extremes(plan, values)
+
+
+def extremes(plan: Plan, values: Array) -> float:
+    xp = plan.xp
+
+    def of_chunk(rows: slice) -> float:
+        chunk = values[rows, :]
+        largest = float(xp.maximum(xp.max(chunk), -xp.min(chunk)))
+        return math.inf if math.isnan(largest) else largest
+
+    return max(plan.chunks(of_chunk, values.shape[0], 4 * values.shape[1]))

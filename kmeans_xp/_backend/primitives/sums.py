@@ -1,0 +1,58 @@
+"""Sums over rows whose labels are known, in the device's widest type."""
+
+from functools import reduce
+from operator import add
+
+from kmeans_xp._backend.arrays import Array
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.dispatch import primitive
+from kmeans_xp._backend.metric import Metric
+from kmeans_xp._backend.plan import Plan
+
+# A table of totals has a row per cluster: a sum for each feature, and then these three columns.
+SIZE, WEIGHT, COST = -3, -2, -1
+
+
+@primitive
+def cluster_totals(
+    plan: Plan, block: Block, metric: Metric, anchors: Array, labels: Array
+) -> Array:
+    """Per cluster: the weighted sums of (row - anchor), its rows, their weight and their cost.
+
+    Anchors are wide, embedded points, one near each cluster, so that an offset costs no digits.
+    Rows labelled -1 belong to no cluster.
+    """
+    xp, wide = plan.xp, plan.place.wide
+    n_clusters, n_features = anchors.shape
+    clusters = plan.place.arange(n_clusters, labels.dtype)[:, None]
+
+    def of_chunk(rows: slice) -> Array:
+        values, weights, *_ = block.cut(rows)
+        offsets = _offsets(plan, metric, values, anchors, xp.abs(labels[rows]) % n_clusters)
+        costs = metric.cost(xp, offsets)[:, None]
+        ones = xp.ones_like(costs)
+        if weights is None:
+            columns = [offsets, ones, ones, costs]
+        else:
+            columns = [offsets * weights[:, None], ones, weights[:, None], costs * weights[:, None]]
+        return xp.astype(labels[rows] == clusters, wide) @ xp.concat(columns, axis=1)
+
+    return reduce(add, plan.chunks(of_chunk, labels.shape[0], 9 * n_clusters + 32 * n_features))
+
+
+@primitive
+def own_costs(plan: Plan, values: Array, metric: Metric, centers: Array, labels: Array) -> Array:
+    """Each row's cost at its own centre, by wide direct differences."""
+    xp = plan.xp
+    n_rows, n_features = values.shape
+    anchors = metric.embed(xp, plan.place.put(centers, plan.place.wide))
+
+    def of_chunk(rows: slice) -> Array:
+        return metric.cost(xp, _offsets(plan, metric, values[rows, :], anchors, labels[rows]))
+
+    return plan.place.join(plan.chunks(of_chunk, n_rows, 32 * n_features), n_rows)
+
+
+def _offsets(plan: Plan, metric: Metric, values: Array, anchors: Array, labels: Array) -> Array:
+    points = metric.embed(plan.xp, plan.place.put(values, plan.place.wide))
+    return points - plan.xp.take(anchors, labels, axis=0)

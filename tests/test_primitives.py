@@ -1,0 +1,160 @@
+"""Every version of every primitive, held to the naive oracle."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from kmeans_xp import config_context
+from kmeans_xp._backend.arrays import to_host
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.metric import find_metric
+from kmeans_xp._backend.plan import make_plan
+from kmeans_xp._backend.primitives.assignment import Step, advance, nearest
+from kmeans_xp._backend.primitives.distances import PIECE, distances, trial_costs, two_nearest
+from kmeans_xp._backend.primitives.magnitude import largest_magnitude
+from kmeans_xp._backend.primitives.sums import cluster_totals, own_costs
+from tests import oracle
+
+# Ragged against every vector width, with one shape large enough for groups of centres.
+SHAPES = [(1, 2, 1), (131, 2, 3), (2100, 3, 5), (777, 17, 34), (450, 101, 45)]
+KINDS = ["blobs", "grid", "offset", "outlier"]
+
+
+class Case:
+    """A table, centres and weights on the host, and a plan for the backend under test."""
+
+    def __init__(self, plan, metric, dtype, shape, kind):
+        n_rows, n_features, n_clusters = shape
+        random = np.random.default_rng([*shape, KINDS.index(kind)])
+        points = oracle.blobs(n_rows + n_clusters, n_features, 4, seed=n_rows, spread=1)
+        if kind == "grid":
+            points = np.round(points) + 0.5
+        if kind == "offset" and metric != "cosine":
+            points += 1e4 if dtype == "float32" else 1e11
+        if kind == "outlier":
+            points[[0, -1]] *= 1e6
+        self.plan, self.name, self.metric = plan, metric, find_metric(metric)
+        self.X, self.centers = np.split(points.astype(dtype), [n_rows])
+        self.weights = random.integers(0, 4, n_rows).astype(float) if n_rows % 2 else None
+        self.rtol = 1e-10 if dtype == "float64" else 1e-4
+        self.sum_rtol = 1e-10 if plan.place.wide_name == "float64" else 1e-4
+        self.atol = self.rtol / 10 if metric == "cosine" else 0
+        self.values = self.put(np.asfortranarray(self.X) if kind == "grid" else self.X)
+        self.block = Block(self.values, None if self.weights is None else self.put(self.weights))
+
+    def put(self, array):
+        return self.plan.place.put(array)
+
+    def embed(self, points):
+        points = points.astype(np.float64)
+        return oracle.unit(points) if self.name == "cosine" else points
+
+    def costs(self, centers):
+        return oracle.costs(self.X, centers, self.name) * (2 if self.name == "cosine" else 1)
+
+    def assert_nearest(self, labels, centers):
+        costs, labels = self.costs(centers), to_host(labels)
+        assert labels.dtype == np.int32
+        if self.plan.place.wide_name == "float64" and self.name != "cosine":
+            assert_array_equal(labels, costs.argmin(axis=1))
+        else:  # Exact ties may round differently here than in the oracle.
+            chosen = costs[np.arange(len(costs)), labels]
+            assert_allclose(chosen, costs.min(axis=1), self.sum_rtol / 100, self.sum_rtol / 100)
+
+    def assert_totals(self, found, anchors, labels):
+        offsets = self.embed(self.X) - anchors[labels]
+        costs = (np.abs(offsets) if self.name == "manhattan" else offsets**2).sum(axis=1)
+        weights = np.ones(len(costs)) if self.weights is None else self.weights
+        terms = np.c_[offsets * weights[:, None], np.ones(len(costs)), weights, costs * weights]
+        expected = np.zeros((len(anchors), terms.shape[1]))
+        np.add.at(expected, labels, terms)
+        allowed = self.sum_rtol * (np.abs(terms).sum(axis=0) + 1)
+        assert (np.abs(to_host(found) - expected) <= allowed).all()
+
+
+@pytest.fixture
+def plan(backend):
+    with config_context(working_memory=16), make_plan(backend.place, 2**40) as made:
+        yield made
+
+
+@pytest.fixture(params=["float32", "float64"])
+def cases(request, plan, metric):
+    if request.param == "float64" and plan.place.wide_name != "float64":
+        pytest.skip("the device has no float64")
+    return [Case(plan, metric, request.param, shape, kind) for shape in SHAPES for kind in KINDS]
+
+
+def test_nearest(cases):
+    for case in cases:
+        labels = nearest(case.plan, case.values, case.metric, case.put(case.centers))
+        case.assert_nearest(labels, case.centers)
+
+
+def test_advance_follows_moving_centers(cases):
+    random = np.random.default_rng(0)
+    for case in cases:
+        centers, anchors = case.centers, case.embed(case.centers)
+        state, totals, before, movement = None, 0, -1, np.zeros(len(centers))
+        for stride in (0.3, 0.01, 0.01, 2, 0):
+            step = Step(case.put(centers), case.put(movement), case.put(anchors))
+            state, changes = advance(case.plan, case.block, case.metric, step, state)
+            labels, totals = to_host(state.labels).copy(), totals + to_host(changes.totals)
+            case.assert_nearest(labels, centers)
+            case.assert_totals(totals, anchors, labels)
+            counted = True if case.weights is None else case.weights > 0
+            assert changes.n_changed == np.sum((labels != before) & counted)
+            moves = random.normal(size=centers.shape) * (random.random((len(centers), 1)) < 0.4)
+            moved = (centers + stride * moves).astype(centers.dtype)
+            order = 1 if case.name == "manhattan" else 2
+            movement = np.linalg.norm(case.embed(moved) - case.embed(centers), order, axis=1)
+            centers, before = moved, labels
+
+
+def test_cluster_totals_and_own_costs(cases):
+    for case in cases:
+        labels = (np.arange(len(case.X)) * 7 % len(case.centers)).astype(np.int32)
+        anchors, plan, put = case.embed(case.centers), case.plan, case.put
+        totals = cluster_totals(plan, case.block, case.metric, put(anchors), put(labels))
+        case.assert_totals(totals, anchors, labels)
+        costs = own_costs(plan, case.values, case.metric, put(case.centers), put(labels))
+        expected = case.costs(case.centers)[np.arange(len(labels)), labels]
+        assert_allclose(to_host(costs), expected, case.sum_rtol, case.atol)
+
+
+def test_distances_and_two_nearest(cases):
+    for case in cases:
+        arguments = case.plan, case.values, case.metric, case.put(case.centers)
+        found = to_host(distances(*arguments))
+        assert found.dtype == case.X.dtype
+        assert_allclose(
+            found, oracle.distances(case.X, case.centers, case.name), case.rtol, case.atol
+        )
+        labels, best, second = map(to_host, two_nearest(*arguments))
+        costs = case.costs(case.centers)
+        ranked = np.sort(np.c_[costs, np.full(len(costs), np.inf)], axis=1)
+        assert_allclose(np.c_[best, second], ranked[:, :2], case.rtol, case.atol)
+        assert_allclose(costs[np.arange(len(costs)), labels], best, case.rtol, case.atol)
+
+
+def test_trial_costs(cases):
+    for case in cases:
+        closest, expected = None, np.inf
+        for points in (case.centers[-1:], case.centers):
+            closest, sums = trial_costs(
+                case.plan, case.block, case.metric, case.put(points), closest
+            )
+            costs = case.costs(points).T
+            expected = np.minimum(expected, costs[0])
+            tried = np.minimum(costs, expected) * (1 if case.weights is None else case.weights)
+            pieces = np.add.reduceat(tried, np.arange(0, len(case.X), PIECE), axis=1)
+            assert_allclose(to_host(closest), expected, case.rtol, case.atol)
+            assert_allclose(to_host(sums), pieces, case.rtol, case.atol * PIECE)
+
+
+@pytest.mark.parametrize("position", [0, 9001, -1])
+@pytest.mark.parametrize(("value", "largest"), [(-7, 7), (np.nan, np.inf), (-np.inf, np.inf)])
+def test_largest_magnitude(plan, position, value, largest):
+    values = np.ones((7001, 3), np.float32)
+    values.flat[position] = value
+    assert largest_magnitude(plan, plan.place.put(values)) == largest
