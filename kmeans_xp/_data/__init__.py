@@ -1,0 +1,1 @@
+"""Turns any input into rows in blocks, scaled if asked."""

@@ -1,0 +1,78 @@
+"""The mean and deviation of each column, and the scaling that follows from them."""
+
+from functools import reduce
+
+import numpy as np
+
+from kmeans_xp._backend.arrays import Array, HostArray, to_host
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.metric import EUCLIDEAN
+from kmeans_xp._backend.plan import Plan
+from kmeans_xp._backend.primitives.sums import WEIGHT, cluster_totals
+from kmeans_xp._data.rows import Rows, Scaling
+
+# `scale="auto"` standardises when the widest deviation is this many times the median one.
+_MIXED_UNITS = 10
+
+Moments = tuple[Array, Array, Array]
+"""The total weight, the means, and the weighted sums of squares about them."""
+
+
+def choose_scaling(rows: Rows, scale: str) -> Scaling | None:
+    means, deviations = column_moments(rows)
+    lower_median = np.sort(deviations)[(len(deviations) - 1) // 2]
+    if scale == "auto" and deviations.max() <= _MIXED_UNITS * lower_median:
+        return None
+    # A constant column keeps its units, rather than have its rounding error blown up.
+    constant = deviations <= 4 * np.finfo(rows.plan.place.wide_name).eps * np.abs(means)
+    return Scaling(means, np.where(constant, 1.0, deviations))
+
+
+def column_moments(rows: Rows) -> tuple[HostArray, HostArray]:
+    """The weighted means and standard deviations, in float64."""
+    weight, means, squares = reduce(_merge, rows.map(_block_moments))
+    return _doubles(means), np.sqrt(_doubles(squares / weight))
+
+
+def column_means(rows: Rows) -> HostArray:
+    """The weighted means alone, which is much quicker."""
+    place = rows.plan.place
+    anchor = place.put(rows.take(np.zeros(1, np.int64)).values, place.wide)
+
+    def totals(plan: Plan, block: Block) -> Array:
+        labels = plan.place.full(block.values.shape[0], 0, plan.xp.int32)
+        return cluster_totals(plan, block, EUCLIDEAN, anchor, labels)
+
+    summed = sum(map(_doubles, rows.map(totals)), np.zeros(1))[0]
+    return np.asarray(_doubles(anchor)[0] + summed[: rows.n_features] / summed[WEIGHT])
+
+
+def _block_moments(plan: Plan, block: Block) -> Moments:
+    xp, place = plan.xp, plan.place
+
+    def of_chunk(rows: slice) -> Moments:
+        values, weights, *_ = block.cut(rows)
+        weights = place.full(values.shape[0], 1, place.wide) if weights is None else weights
+        weight = xp.sum(weights)
+        # Measuring from one of the rows keeps a constant column exact.
+        anchor = place.put(xp.take(values, xp.argmax(weights)[None], axis=0), place.wide)[0, :]
+        offsets = place.put(values, place.wide) - anchor
+        shift = weights @ offsets / (weight + xp.astype(weight == 0, place.wide))
+        offsets -= shift
+        offsets *= offsets
+        return weight, anchor + shift, weights @ offsets
+
+    n_rows, n_features = block.values.shape
+    return reduce(_merge, plan.chunks(of_chunk, n_rows, 32 * n_features))
+
+
+def _merge(first: Moments, second: Moments) -> Moments:
+    if float(first[0]) == 0:
+        return second
+    weight, step = first[0] + second[0], second[1] - first[1]
+    share = second[0] / weight
+    return weight, first[1] + step * share, first[2] + second[2] + step * step * (first[0] * share)
+
+
+def _doubles(array: Array) -> HostArray:
+    return to_host(array).astype(np.float64)

@@ -1,0 +1,82 @@
+"""Recognises what the user passed as a table."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from kmeans_xp._backend.arrays import Array, HostArray, Place, is_array, without_gradient
+from kmeans_xp._data.table import ArrayTable, Table
+
+
+def as_table(data: Any, name: str = "X") -> Table:
+    """Check the type and shape of `data`. Its values are checked as they are read."""
+    table = _recognise(data, name)
+    for length, noun in zip(table.shape, ("sample", "feature"), strict=True):
+        if length == 0:
+            raise ValueError(
+                f"{name} has 0 {noun}(s) (shape={table.shape}) while a minimum of 1 is required."
+            )
+    return table
+
+
+def _recognise(data: Any, name: str) -> Table:
+    if isinstance(data, Table):
+        return data
+    if _is_sparse(data):
+        raise TypeError(f"{name} is sparse, and only dense data is supported. Make it dense first.")
+    if not isinstance(data, list | tuple) and not is_array(data):
+        from kmeans_xp._data.frames import frame_table
+
+        if (table := frame_table(data, name)) is not None:
+            return table
+    values = as_real_array(data, name)
+    if values.ndim != 2:
+        raise ValueError(
+            f"Expected a 2D array for {name}, got a {values.ndim}D array of shape "
+            f"{tuple(values.shape)}. Reshape your data: reshape(-1, 1) makes it one feature, "
+            "and reshape(1, -1) one sample."
+        )
+    return ArrayTable(values, name)
+
+
+def _is_sparse(data: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return bool(sparse and sparse.issparse(data)) or getattr(data, "is_sparse", False) is True
+
+
+def as_real_array(data: Any, name: str) -> Array:
+    """`data` as an array of real numbers of any shape, in its own library if it has one."""
+    if is_array(data) and not isinstance(data, np.ndarray | np.generic):
+        if Place.of(data).xp.isdtype(data.dtype, "complex floating"):
+            raise ValueError(f"Complex data not supported in {name}.")
+        return without_gradient(data)
+    if type(data) is not np.ndarray and np.ma.is_masked(data):
+        cell = np.unravel_index(np.argmax(data.mask), data.shape)
+        raise ValueError(f"{name} has a masked cell at {_position(cell)}. Fill it or drop its row.")
+    try:
+        values = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"The rows of {name} must all have the same length: {error}") from None
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}.")
+    if values.dtype.kind in "biuf":
+        return values
+    if values.dtype.kind not in "OUST":
+        raise ValueError(f"{name} must hold real numbers, not {values.dtype}.")
+    return _from_objects(np.asarray(data, dtype=object), name)
+
+
+def _from_objects(cells: HostArray, name: str) -> HostArray:
+    if any(issubclass(kind, str | bytes) for kind in set(map(type, cells.flat))):
+        index, text = next(c for c in np.ndenumerate(cells) if isinstance(c[1], str | bytes))
+        where = f" at {_position(index)}" if index else ""
+        raise ValueError(f"{name} must hold numbers, but has the text {text!r}{where}.")
+    try:
+        return cells.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} must hold numbers: {error}") from None
+
+
+def _position(index: tuple[Any, ...]) -> str:
+    return ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))

@@ -1,0 +1,16 @@
+"""The one way in: a plan for a table, and its rows in blocks."""
+
+from kmeans_xp._backend.arrays import Array
+from kmeans_xp._backend.plan import Plan, make_plan, pass_work
+from kmeans_xp._data.local import LocalRows, Reading
+from kmeans_xp._data.rows import Rows
+from kmeans_xp._data.table import Table
+
+
+def plan_for(table: Table, n_points: int, device: str | None = None) -> Plan:
+    """The plan for a call that measures the table's rows against `n_points` points."""
+    return make_plan(table.home, pass_work(*table.shape, n_points), device)
+
+
+def open_rows(plan: Plan, table: Table, reading: Reading, weights: Array | None = None) -> Rows:
+    return LocalRows(plan, table, reading, weights)

@@ -1,0 +1,100 @@
+"""Rows in blocks: all that the solver knows about data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+from kmeans_xp._backend.arrays import Array, HostArray
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.plan import Plan
+
+R = TypeVar("R")
+
+Kept: TypeAlias = Any
+"""Something for each block, held wherever the block is. Only its `Rows` looks inside."""
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Distances are measured on (row - means) / scales, in the widest type."""
+
+    means: HostArray
+    scales: HostArray
+
+    def apply(self, plan: Plan, values: Array) -> Array:
+        put, wide = plan.place.put, plan.place.wide
+        return (put(values, wide) - put(self.means, wide)) / put(self.scales, wide)
+
+    def undo(self, plan: Plan, values: Array) -> Array:
+        put, wide = plan.place.put, plan.place.wide
+        return values * put(self.scales, wide) + put(self.means, wide)
+
+
+class Rows(ABC):
+    """Runs a task on each block, and returns the small results in block order.
+
+    A task is called as `task(plan, block, *its share of each Kept)`. It may run in another process,
+    so it uses the plan that it is given, and holds no `Rows`. Blocks are never empty.
+    """
+
+    plan: Plan
+    n_rows: int
+    n_features: int
+    dtype: Any
+    """The float type of the blocks, in the plan's namespace."""
+    weighted: bool
+    edges: list[int]
+    """Where blocks start, and the last one ends."""
+
+    @abstractmethod
+    def update(self, task: Callable[..., tuple[Any, R]], *kept: Kept) -> tuple[Kept, list[R]]:
+        """Run a task that returns (what to keep beside the block, a small result).
+
+        The task may overwrite `kept`, so callers go on with what is returned.
+        """
+
+    def map(self, task: Callable[..., R], *kept: Kept) -> list[R]:
+        """Run a task that only returns a small result."""
+        return self.update(partial(_keep_nothing, task), *kept)[1]
+
+    def keep(self, task: Callable[..., Any], *kept: Kept) -> Kept:
+        """Run a task that only returns something to keep."""
+        return self.update(partial(_return_nothing, task), *kept)[0]
+
+    @abstractmethod
+    def derive(self, task: Callable[..., Any], *kept: Kept) -> Kept:
+        """Keep `task(plan, *shares)`, without reading the rows."""
+
+    @abstractmethod
+    def collect(self, task: Callable[..., Array], *kept: Kept) -> Array:
+        """Join what a task returns for each row, as a result for the user."""
+
+    @abstractmethod
+    def join(self, kept: Kept) -> Array:
+        """Join kept per-row arrays, as a result for the user."""
+
+    @abstractmethod
+    def split(self, per_row: Array) -> Kept:
+        """The reverse of `join`."""
+
+    @abstractmethod
+    def take(self, indices: HostArray) -> Block:
+        """A few rows and their weights, in the order asked."""
+
+    @abstractmethod
+    def pick(self, kept: Kept, indices: HostArray) -> Array:
+        """Like `take`, for kept per-row arrays."""
+
+    @abstractmethod
+    def largest_magnitude(self) -> float:
+        """Check every row, and return the largest absolute value."""
+
+
+def _keep_nothing(task: Callable[..., R], *arguments: Any) -> tuple[None, R]:
+    return None, task(*arguments)
+
+
+def _return_nothing(task: Callable[..., Any], *arguments: Any) -> tuple[Any, None]:
+    return task(*arguments), None

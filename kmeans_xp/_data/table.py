@@ -1,0 +1,76 @@
+"""A user's input, checked for shape and type but not yet read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from kmeans_xp._backend.arrays import HOST, Array, HostArray, Place
+
+
+class Table(ABC):
+    """Rows of real numbers, which can be read in any order and any number of times."""
+
+    shape: tuple[int, int]
+    dtype: str
+    """"float32" or "float64": the type of centres and distances."""
+    names: tuple[Hashable, ...] | None = None
+    home: Place = HOST
+    name: str = "X"
+    """What error messages call it."""
+    is_view: bool = False
+    """Whether `read` gives `dtype` without copying."""
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Array:
+        """These rows, in any real type and layout."""
+
+    @abstractmethod
+    def take(self, indices: HostArray) -> Array:
+        """Like `read`, for rows in any order."""
+
+    def read_spans(self, spans: Sequence[tuple[int, int]]) -> Iterator[Array]:
+        return (self.read(start, stop) for start, stop in spans)
+
+    def edges(self, most_rows: int) -> list[int]:
+        """Where blocks start, and the last one ends. No block is empty."""
+        return [*range(0, self.shape[0], most_rows), self.shape[0]]
+
+    def locate(self, row: int, column: int | None = None) -> str:
+        """A row or cell, in words."""
+        if column is None:
+            return f"row {row}"
+        return f"row {row}, column {column if self.names is None else self.names[column]!r}"
+
+    def as_given(self) -> object:
+        """What a user's `init` function receives."""
+        return self.read(0, self.shape[0])
+
+
+class ArrayTable(Table):
+    """A two-dimensional array of real numbers, of any library, or a memory map."""
+
+    def __init__(self, values: Array, name: str = "X") -> None:
+        self.values, self.name = values, name
+        self.shape, self.home = (values.shape[0], values.shape[1]), Place.of(values)
+        xp = self.home.xp
+        if isinstance(values, np.ndarray):
+            single = values.dtype.kind == "f" and values.itemsize == 4
+            self.is_view = values.dtype in (np.float32, np.float64) and values.flags.aligned
+        else:
+            single = values.dtype == xp.float32
+            self.is_view = single or values.dtype == self.home.wide
+        self.dtype = "float32" if single else self.home.wide_name
+
+    def read(self, start: int, stop: int) -> Array:
+        whole = stop - start == self.shape[0]
+        return self._readable(self.values if whole else self.values[start:stop, :])
+
+    def take(self, indices: HostArray) -> Array:
+        return self._readable(self.home.take_rows(self.values, indices))
+
+    def _readable(self, rows: Array) -> Array:
+        # Only its own library can read a type such as bfloat16.
+        if self.is_view or self.home == HOST:
+            return rows
+        return self.home.put(rows, getattr(self.home.xp, self.dtype))

@@ -1,0 +1,1 @@
+"""The public shells: they check arguments, call the solver and store its results."""

@@ -1,0 +1,219 @@
+"""The `KMeans` estimator."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from kmeans_xp._arguments import Seed, as_generator, check_choice, check_integer, check_number
+from kmeans_xp._backend.arrays import Array
+from kmeans_xp._backend.metric import find_metric
+from kmeans_xp._estimators.history import HistoryStep
+from kmeans_xp._estimators.model import Model
+from kmeans_xp._estimators.progress import progress_bar
+from kmeans_xp._estimators.starts import count_starts, draw_start, is_model
+from kmeans_xp._estimators.training import Training, open_training
+from kmeans_xp._solver.centers import Objective
+from kmeans_xp._solver.lloyd import Run, lloyd
+from kmeans_xp._solver.partition import Partition
+from kmeans_xp.exceptions import ConvergenceWarning, EmptyClusterWarning
+
+
+class KMeans(Model):
+    """Exact k-means, k-medians and spherical k-means, on any Array API array or data frame.
+
+    Parameters
+    ----------
+    n_clusters : int
+    metric : {"euclidean", "manhattan", "cosine"}
+        "l2" and "l1" are other names for the first two.
+    center : {"auto", "mean"}
+        "auto" is what minimises the metric's cost: the mean, the median or the unit mean.
+        "mean" forces plain means, which under another metric need not converge.
+    init : {"auto", "k-means++", "random", "gaussian"}, array, fitted model or callable
+        "auto" searches for a good optimum. The others are textbook starts: greedy k-means++, rows
+        drawn by weight, the column means plus standard normal noise, given centres, a model's
+        centres, or `init(X, n_clusters, random_state)`. Cluster i starts at given centre i.
+    n_init : int or "auto"
+        Starts, of which the lowest inertia wins. "auto" is 10 for "random" and callables, else 1.
+    max_iter : int
+        The most centre updates in a Lloyd run on all rows.
+    tol : float
+        Stop when an update gains less than this share of the inertia. With 0, run until no label
+        changes.
+    random_state : int, Generator, RandomState or None
+    device : {None, "cpu", "cuda", "cuda:N", "auto"}
+        Where to compute. None means where `X` lives.
+    scale : {None, "standard", "auto"}
+        Measure distance on standardised columns. "auto" does so when the widest column's deviation
+        is over ten times the median column's. Centres and `init` stay in the table's own units.
+    history : bool
+        Record `history_`.
+    verbose : int
+        Show a progress bar.
+    algorithm, copy_x
+        Accepted for scikit-learn's sake. Neither changes anything; `X` is never written to.
+
+    Attributes
+    ----------
+    cluster_centers_ : array of shape (n_clusters, n_features)
+    cluster_sizes_ : array of shape (n_clusters,)
+        Rows per cluster, whatever their weights.
+    labels_ : int32 array of shape (n_samples,)
+    inertia_ : float
+        The weighted sum of squared distances (Euclidean), distances (Manhattan) or 1 - cos.
+    n_iter_ : int
+    converged_ : bool
+    history_ : tuple of HistoryStep, or None
+        The start and each update of the winning run on all rows.
+    backend_ : str
+        What computed the fit, such as "numpy/cpu/fused".
+    metric_ : str
+    n_features_in_ : int
+    feature_names_in_ : array of str
+        Only for a frame whose column names are all strings.
+    column_names_ : tuple or None
+        A frame's column names, of any type.
+    feature_means_, feature_scales_ : NumPy arrays of shape (n_features,)
+        The columns' weighted means, and their divisors or None where nothing was scaled.
+
+    Examples
+    --------
+    >>> model = KMeans(2, init=[[0.0], [10.0]]).fit([[0.0], [2.0], [10.0], [12.0]])
+    >>> model.cluster_centers_.tolist(), model.inertia_
+    ([[1.0], [11.0]], 4.0)
+    >>> model.predict([[3.0], [9.0]]).tolist()
+    [0, 1]
+    """
+
+    history_: tuple[HistoryStep, ...] | None
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        metric: str = "euclidean",
+        center: str = "auto",
+        init: Any = "auto",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-5,
+        random_state: Seed = None,
+        device: str | None = None,
+        scale: str | None = None,
+        history: bool = False,
+        verbose: int = 0,
+        algorithm: str = "lloyd",
+        copy_x: bool = True,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.center = center
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.device = device
+        self.scale = scale
+        self.history = history
+        self.verbose = verbose
+        self.algorithm = algorithm
+        self.copy_x = copy_x
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of `X`. A call that fails leaves the model as it was.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            A row of weight w counts as w copies of it, and one of weight 0 as none.
+        """
+        objective = self._check_parameters()
+        n_starts, random = count_starts(self.init, self.n_init), as_generator(self.random_state)
+        n_clusters, name = int(self.n_clusters), type(self).__name__
+        options: dict[str, Any] = {"scale": self.scale, "device": self.device, "owner": name}
+        with open_training(X, sample_weight, n_clusters, objective.metric, **options) as training:
+
+            def start() -> Array:
+                return draw_start(training, objective, self.init, n_clusters, random)
+
+            return self._fit_from(training, start, n_starts)
+
+    def _check_parameters(self) -> Objective:
+        check_integer("n_clusters", self.n_clusters)
+        check_integer("max_iter", self.max_iter)
+        check_number("tol", self.tol)
+        check_choice("center", self.center, ("auto", "mean"))
+        check_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
+        check_choice("history", self.history, (False, True))
+        check_choice("copy_x", self.copy_x, (False, True))
+        if not isinstance(self.verbose, bool | np.bool_):
+            check_integer("verbose", self.verbose, least=0)
+        return Objective(find_metric(self.metric), force_means=self.center == "mean")
+
+    def _fit_from(self, training: Training, start: Callable[[], Array], n_starts: int = 1) -> Self:
+        """Keep the best of `n_starts` Lloyd runs on all rows, each from `start()`."""
+        with progress_bar(self.verbose, type(self).__name__) as tick:
+            attempts = (self._run(training, start(), tick) for _ in range(n_starts))
+            run, steps = next(attempts)
+            for other, other_steps in attempts:
+                # A gain within rounding is the same optimum, and must not renumber it.
+                if other.partition.inertia() < run.partition.inertia() * (1 - 1e-10):
+                    run, steps = other, other_steps
+                del other
+        results = training.results(run.partition)
+        if steps:
+            steps[-1] = replace(steps[-1], inertia=results["inertia_"])
+        self._warn_about(run)
+        return self._store(
+            training.space,
+            training.means(run.partition),
+            n_iter_=run.n_iter,
+            converged_=run.stop == "converged",
+            history_=tuple(steps) or None,
+            **results,
+        )
+
+    def _run(
+        self, training: Training, points: Array, tick: Callable[[str], None] | None
+    ) -> tuple[Run, list[HistoryStep]]:
+        steps: list[HistoryStep] = []
+
+        def observe(partition: Partition) -> None:
+            inertia, n_changed = partition.inertia(), partition.n_changed
+            if self.history:
+                centers = training.to_centers(partition.centers)
+                steps.append(HistoryStep(centers, inertia, n_changed, training.space))
+            if tick:
+                tick(f"inertia={inertia:.6g}, changed={n_changed}")
+
+        objective = Objective(training.space.metric, force_means=self.center == "mean")
+        observer = observe if self.history or tick else None
+        return lloyd(training.rows, objective, points, self.max_iter, self.tol, observer), steps
+
+    def _warn_about(self, run: Run) -> None:
+        weights = run.partition.weights
+        n_filled = int(run.partition.rows.plan.xp.count_nonzero(weights))
+        notes: list[Warning] = []
+        if run.stop == "max_iter":
+            advice = f"No convergence within max_iter={self.max_iter}. Raise max_iter or tol."
+            notes.append(ConvergenceWarning(advice))
+        if run.stop == "cycle":
+            advice = "The centres went round in a cycle. center='auto' always converges."
+            notes.append(ConvergenceWarning(advice))
+        if n_filled < weights.shape[0]:
+            advice = (
+                f"Number of distinct clusters ({n_filled}) found smaller than n_clusters "
+                f"({weights.shape[0]}). Possibly due to duplicate points in X."
+            )
+            notes.append(EmptyClusterWarning(advice))
+        elif run.refilled and is_model(self.init):
+            advice = "A cluster of the init model lost all its rows, and its number was reused."
+            notes.append(EmptyClusterWarning(advice))
+        for note in notes:
+            warnings.warn(note, stacklevel=4)

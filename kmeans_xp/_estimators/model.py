@@ -1,0 +1,100 @@
+"""What every fitted clusterer can do."""
+
+import os
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+
+from kmeans_xp._backend.arrays import Array, HostArray, is_array, to_host
+from kmeans_xp._backend.metric import find_metric
+from kmeans_xp._data.rows import Scaling
+from kmeans_xp._estimators.protocol import Estimator
+from kmeans_xp._estimators.space import Names, Space, are_words
+
+
+class Model(Estimator, ABC):
+    device: str | None
+
+    cluster_sizes_: Array
+    labels_: Array
+    inertia_: float
+    n_iter_: int
+    converged_: bool
+    backend_: str
+    metric_: str
+    column_names_: Names
+    feature_means_: HostArray
+    feature_scales_: HostArray | None
+
+    @abstractmethod
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self: ...
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit, and return `transform(X)`."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def predict(self, X: Any, *, return_distance: bool = False) -> Any:
+        """The nearest centre of each row; the lowest index on a tie.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+        return_distance : bool
+            Also return each row's distance to that centre.
+
+        Returns
+        -------
+        labels : int32 array of shape (n_samples,), in the library and on the device of `X`
+        distances : array of shape (n_samples,), only with `return_distance`
+        """
+        return self._space().predict(X, self.cluster_centers_, return_distance)
+
+    def transform(self, X: Any) -> Any:
+        """The (n_samples, n_clusters) distances from rows to centres; 1 - cos under cosine."""
+        return self._as_output(self._space().transform(X, self.cluster_centers_), X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of `X` at the nearest centres."""
+        return -self._space().inertia(X, self.cluster_centers_, sample_weight)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to an `.npz` file, which `kmeans_xp.load` opens."""
+        from kmeans_xp._estimators import model_file
+
+        self._check_fitted()
+        model_file.save(self, path)
+
+    def _space(self) -> Space:
+        self._check_fitted()
+        scales = self.feature_scales_
+        scaling = None if scales is None else Scaling(self.feature_means_, scales)
+        metric, owner = find_metric(self.metric_), type(self).__name__
+        return Space(metric, scaling, self.column_names_, self.device, owner)
+
+    def _store(self, space: Space, means: HostArray, **results: Any) -> Self:
+        """Replace all that an earlier fit left. Nothing here can fail half-way."""
+        results |= {
+            "metric_": space.metric.name,
+            "column_names_": space.names,
+            "n_features_in_": len(means),
+            "feature_means_": means,
+            "feature_scales_": None if space.scaling is None else space.scaling.scales,
+        }
+        if are_words(space.names):
+            results["feature_names_in_"] = np.array(space.names, dtype=object)
+        for name in ("feature_names_in_", "labels_", "history_"):
+            vars(self).pop(name, None)
+        vars(self).update(results)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        # NumPy arrays, so that the pickle opens without the library or device that made them.
+        return {
+            name: to_host(value) if is_array(value) and not np.isscalar(value) else value
+            for name, value in vars(self).items()
+        }

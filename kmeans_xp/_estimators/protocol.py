@@ -1,0 +1,157 @@
+"""scikit-learn's estimator protocol, without depending on scikit-learn."""
+
+import inspect
+import sys
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any, Self
+
+import numpy as np
+
+from kmeans_xp._backend.arrays import Array, HostArray, to_host
+from kmeans_xp.exceptions import NotFittedError
+
+_WEIGHTED_METHODS = ("fit", "partial_fit", "score")
+
+
+class Estimator:
+    """Parameters, tags, metadata routing and output containers for a clusterer."""
+
+    cluster_centers_: Array
+    n_features_in_: int
+    feature_names_in_: HostArray
+
+    @classmethod
+    @cache
+    def _defaults(cls) -> dict[str, Any]:
+        return {name: p.default for name, p in inspect.signature(cls).parameters.items()}
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, by name."""
+        return {name: getattr(self, name) for name in sorted(self._defaults())}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change constructor arguments. They take effect at the next `fit`."""
+        if unknown := [name for name in params if name not in self._defaults()]:
+            raise ValueError(
+                f"Invalid parameter {unknown[0]!r} for {type(self).__name__}. "
+                f"Valid parameters are: {sorted(self._defaults())}."
+            )
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        shown = {name: " ".join(repr(getattr(self, name)).split()) for name in self._defaults()}
+        changed = [
+            f"{name}={text if len(text) <= 60 else text[:57] + '...'}"
+            for name, text in shown.items()
+            if text != repr(self._defaults()[name])
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_clone__(self) -> Self:
+        from copy import deepcopy
+
+        from sklearn import clone
+
+        # A model given as `init` has to stay fitted.
+        params = {
+            name: value if isinstance(value, Estimator) else clone(value, safe=False)
+            for name, value in self.get_params().items()
+        }
+        twin = type(self)(**params)
+        for name in ("_sklearn_output_config", "_weight_requests"):
+            if name in vars(self):
+                setattr(twin, name, deepcopy(vars(self)[name]))
+        return twin
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "cluster_centers_")
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags, TransformerTags
+
+        return Tags(
+            estimator_type="clusterer",
+            target_tags=TargetTags(required=False),
+            transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
+        )
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            theirs = sys.modules.get("sklearn.exceptions")
+            error = NotFittedError if theirs is None else _also(theirs.NotFittedError)
+            raise error(f"This {type(self).__name__} is not fitted yet. Call 'fit' first.")
+
+    def get_metadata_routing(self) -> Any:
+        """Tell scikit-learn's meta-estimators which methods take `sample_weight`."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=type(self).__name__)
+        for method in _WEIGHTED_METHODS:
+            if hasattr(self, method):
+                alias = getattr(self, "_weight_requests", {}).get(method)
+                getattr(request, method).add_request(param="sample_weight", alias=alias)
+        return request
+
+    def _request_weights(self, method: str, sample_weight: bool | str | None) -> Self:
+        self._weight_requests: dict[str, bool | str | None] = {
+            **getattr(self, "_weight_requests", {}),
+            method: sample_weight,
+        }
+        return self
+
+    def set_fit_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Under scikit-learn's metadata routing, ask for weights in `fit`."""
+        return self._request_weights("fit", sample_weight)
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Under scikit-learn's metadata routing, ask for weights in `score`."""
+        return self._request_weights("score", sample_weight)
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> HostArray:
+        """The names of the columns of `transform`: `kmeans0`, `kmeans1` and so on."""
+        self._check_fitted()
+        if input_features is not None:
+            if list(input_features) != list(getattr(self, "feature_names_in_", input_features)):
+                raise ValueError("input_features is not equal to feature_names_in_.")
+            if len(input_features) != self.n_features_in_:
+                raise ValueError(
+                    "input_features should have length equal to number of features "
+                    f"({self.n_features_in_}), got {len(input_features)}."
+                )
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{i}" for i in range(self.cluster_centers_.shape[0])], object)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Make `transform` return a "pandas" or "polars" frame, or by "default" an array."""
+        if transform not in (None, "default", "pandas", "polars"):
+            raise ValueError(
+                f"transform must be 'default', 'pandas', 'polars' or None; got {transform!r}."
+            )
+        if transform is not None:
+            self._sklearn_output_config = {"transform": transform}
+        return self
+
+    def _as_output(self, distances: Array, X: Any) -> Any:
+        kind = getattr(self, "_sklearn_output_config", {}).get("transform")
+        if kind is None and "sklearn" in sys.modules:
+            kind = sys.modules["sklearn"].get_config()["transform_output"]
+        if kind in (None, "default"):
+            return distances
+        library, names = import_module(kind), self.get_feature_names_out()
+        if kind == "polars":
+            return library.DataFrame(to_host(distances), schema=names.tolist(), orient="row")
+        index = X.index if isinstance(X, library.DataFrame) else None
+        return library.DataFrame(to_host(distances), index=index, columns=names, copy=False)
+
+
+@cache
+def _also(theirs: type[Exception]) -> type[Exception]:
+    """Our error, made catchable as scikit-learn's too."""
+    return type(
+        "NotFittedError",
+        (NotFittedError, theirs),
+        {"__reduce__": lambda error: (theirs, error.args)},
+    )

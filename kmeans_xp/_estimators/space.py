@@ -1,0 +1,128 @@
+"""Measures new rows against a model's centres."""
+
+import warnings
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from kmeans_xp._backend.arrays import Array, Place
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.metric import Metric
+from kmeans_xp._backend.plan import Plan
+from kmeans_xp._backend.primitives.assignment import nearest
+from kmeans_xp._backend.primitives.distances import distances
+from kmeans_xp._backend.primitives.sums import own_costs
+from kmeans_xp._data.checks import check_weights
+from kmeans_xp._data.inputs import as_table
+from kmeans_xp._data.local import Reading
+from kmeans_xp._data.open import open_rows, plan_for
+from kmeans_xp._data.rows import Rows, Scaling
+from kmeans_xp._data.table import Table
+from kmeans_xp.exceptions import FeatureNamesWarning
+
+Names = tuple[Hashable, ...] | None
+
+
+@dataclass(frozen=True)
+class Space:
+    """All that a model knows about distance, apart from its centres."""
+
+    metric: Metric
+    scaling: Scaling | None
+    names: Names
+    device: str | None
+    owner: str
+    """What error messages call the model."""
+
+    def predict(self, X: Any, centers: Array, return_distance: bool = False) -> Any:
+        metric = self.metric
+        with self._open(X, centers) as (rows, points):
+
+            def label(plan: Plan, block: Block) -> Array:
+                return nearest(plan, block.values, metric, points)
+
+            def measure(plan: Plan, block: Block, labels: Array) -> Array:
+                costs = own_costs(plan, block.values, metric, points, labels)
+                return plan.place.put(metric.distance(plan.xp, costs), points.dtype)
+
+            if not return_distance:
+                return rows.collect(label)
+            kept = rows.keep(label)
+            return rows.join(kept), rows.collect(measure, kept)
+
+    def transform(self, X: Any, centers: Array) -> Array:
+        metric = self.metric
+        with self._open(X, centers) as (rows, points):
+            return rows.collect(lambda plan, block: distances(plan, block.values, metric, points))
+
+    def inertia(self, X: Any, centers: Array, sample_weight: Any = None) -> float:
+        metric = self.metric
+        with self._open(X, centers, sample_weight) as (rows, points):
+
+            def of_block(plan: Plan, block: Block) -> float:
+                labels = nearest(plan, block.values, metric, points)
+                costs = own_costs(plan, block.values, metric, points, labels)
+                return float(plan.xp.sum(costs if block.weights is None else costs * block.weights))
+
+            return float(metric.objective(sum(rows.map(of_block))))
+
+    def to_points(self, plan: Plan, centers: Array, dtype: Any) -> Array:
+        """Centres in the table's units, as the primitives take them."""
+        scaling = self.scaling
+        return plan.place.put(centers, dtype) if scaling is None else scaling.apply(plan, centers)
+
+    def to_centers(self, plan: Plan, points: Array, dtype: str) -> Array:
+        """The reverse of `to_points`, as a result for the user."""
+        centers = points if self.scaling is None else self.scaling.undo(plan, points)
+        return plan.home.put(centers, getattr(plan.home.xp, dtype))
+
+    @contextmanager
+    def _open(self, X: Any, centers: Array, weights: Any = None) -> Iterator[tuple[Rows, Array]]:
+        table = as_table(X)
+        self.check_columns(table, centers.shape[1])
+        weights = check_weights(weights, table.shape[0])
+        with plan_for(table, centers.shape[0], self.device) as plan:
+            single = table.dtype == "float32" and centers.dtype == Place.of(centers).xp.float32
+            dtype = "float32" if single and self.scaling is None else plan.place.wide_name
+            rows = open_rows(plan, table, Reading(dtype, self.scaling, self.metric.unit), weights)
+            yield rows, self.to_points(plan, centers, rows.dtype)
+
+    def check_columns(self, table: Table, n_features: int) -> None:
+        if self.names is not None and table.names is not None:
+            if self.names != table.names:
+                raise ValueError(_describe_mismatch(self.names, table.names))
+        elif are_words(self.names) or are_words(table.names):
+            message = (
+                f"X has feature names, but {self.owner} was fitted without feature names"
+                if self.names is None
+                else f"X does not have valid feature names, but {self.owner} was fitted with "
+                "feature names"
+            )
+            warnings.warn(message, FeatureNamesWarning, stacklevel=6)
+        if table.shape[1] != n_features:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {self.owner} is expecting {n_features} "
+                "features as input."
+            )
+
+
+def are_words(names: Names) -> bool:
+    return names is not None and all(isinstance(name, str) for name in names)
+
+
+def _describe_mismatch(fitted: tuple[Hashable, ...], given: tuple[Hashable, ...]) -> str:
+    """In the words that scikit-learn's estimator checks look for."""
+
+    def listed(heading: str, names: set[Hashable]) -> str:
+        lines = [f"- {name}\n" for name in sorted(names, key=str)]
+        return heading + "".join(lines[:10]) + "- ...\n" * (len(lines) > 10) if names else ""
+
+    unseen = listed("Feature names unseen at fit time:\n", set(given) - set(fitted))
+    missing = listed("Feature names seen at fit time, yet now missing:\n", set(fitted) - set(given))
+    order = (
+        "Feature names must be in the same order as they were in fit.\n"
+        f"The columns were {list(fitted)}, and are now {list(given)}."
+    )
+    heading = "The feature names should match those that were passed during fit.\n"
+    return heading + (unseen + missing or order)

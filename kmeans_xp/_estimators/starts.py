@@ -1,0 +1,88 @@
+"""Turns `init` and `n_init` into starting centres."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from kmeans_xp._arguments import check_integer
+from kmeans_xp._backend.arrays import Array
+from kmeans_xp._data.checks import check_values
+from kmeans_xp._data.inputs import as_table
+from kmeans_xp._estimators.model import Model
+from kmeans_xp._estimators.training import Training
+from kmeans_xp._solver import seeding
+from kmeans_xp._solver.centers import Objective
+from kmeans_xp._solver.search import search
+
+_NAMED = ("auto", "k-means++", "random", "gaussian")
+
+
+def count_starts(init: Any, n_init: Any, random_starts: int = 10) -> int:
+    """Check both arguments, and return how many starts they ask for."""
+    named = isinstance(init, str)
+    if init is None or (named and init not in _NAMED):
+        raise ValueError(
+            f"init must be one of {', '.join(map(repr, _NAMED))}, an array, a fitted model or a "
+            f"callable; got {init!r}."
+        )
+    if isinstance(n_init, str) and n_init == "auto":
+        return random_starts if callable(init) or (named and init == "random") else 1
+    count = check_integer("n_init, if not 'auto',", n_init)
+    if named or callable(init):
+        return count
+    if count > 1:
+        message = f"Explicit initial center position passed: performing only one init, not {count}."
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    return 1
+
+
+def is_model(init: Any) -> bool:
+    return isinstance(init, Model) or hasattr(init, "cluster_centers_")
+
+
+def draw_start(
+    training: Training,
+    objective: Objective,
+    init: Any,
+    n_clusters: int,
+    random: np.random.Generator,
+) -> Array:
+    """Starting centres, as the solver takes them."""
+    rows = training.rows
+    if not isinstance(init, str):
+        points = _given(training, init, n_clusters, random)
+    elif init == "auto":
+        points = search(rows, objective, n_clusters, random)
+    elif init == "k-means++":
+        points = rows.take(seeding.plusplus(rows, objective.metric, n_clusters, random)).values
+    elif init == "random":
+        points = seeding.random_rows(rows, n_clusters, random)
+    else:
+        points = seeding.gaussian(rows, n_clusters, random)
+    return objective.metric.embed(rows.plan.xp, points)
+
+
+def _given(training: Training, init: Any, n_clusters: int, random: np.random.Generator) -> Array:
+    table, plan = training.table, training.rows.plan
+    if isinstance(init, Model):
+        init._space().check_columns(table, init.n_features_in_)
+    if is_model(init):
+        init = init.cluster_centers_
+    elif callable(init):
+        init = init(table.as_given(), n_clusters, np.random.RandomState(random.bit_generator))
+    given = as_table(init, "init")
+    for length, wanted, noun in zip(
+        given.shape, (n_clusters, table.shape[1]), ("clusters", "features of the data"), strict=True
+    ):
+        if length != wanted:
+            raise ValueError(
+                f"The shape of the initial centers {given.shape} does not match the number of "
+                f"{noun} {wanted}. Change init."
+            )
+    if None not in (given.names, table.names) and given.names != table.names:
+        raise ValueError(f"init has the columns {given.names}, but X has {table.names}.")
+    wide = training.space.to_points(plan, given.read(0, n_clusters), plan.place.wide)
+    dtype = table.dtype if training.space.scaling is None else plan.place.wide_name
+    check_values(plan, given, wide, 0, dtype, training.space.metric.unit)
+    return plan.xp.astype(wide, training.rows.dtype, copy=True)

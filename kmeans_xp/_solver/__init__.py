@@ -1,0 +1,1 @@
+"""The k-means maths, in Array API code. NumPy appears only to draw random row numbers."""

@@ -1,0 +1,149 @@
+"""Which rows belong to which centre, kept up to date as the centres move."""
+
+from functools import partial, reduce
+from operator import add
+
+from kmeans_xp._backend.arrays import Array
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.metric import Metric
+from kmeans_xp._backend.plan import Plan
+from kmeans_xp._backend.primitives.assignment import Changes, State, Step, advance
+from kmeans_xp._backend.primitives.sums import COST, SIZE, WEIGHT, cluster_totals
+from kmeans_xp._data.rows import Kept, Rows
+
+# Each recount gains all the digits of a float, so this covers its whole range.
+_MOST_RECOUNTS = 24
+
+
+def sum_totals(rows: Rows, metric: Metric, anchors: Array, labels: Kept) -> Array:
+    """`cluster_totals` over all blocks."""
+
+    def of_block(plan: Plan, block: Block, block_labels: Array) -> Array:
+        return cluster_totals(plan, block, metric, anchors, block_labels)
+
+    return reduce(add, rows.map(of_block, labels))
+
+
+class Partition:
+    """Every row's nearest centre, and running totals for each cluster.
+
+    Only rows that change cluster touch the totals. They are counted afresh, about the clusters'
+    means, whenever what has passed through them dwarfs what they hold.
+    """
+
+    n_changed: int
+    _totals: Array
+    _shifts: Array
+    """From each anchor to its cluster's mean."""
+    _spreads: Array
+    """Under a squared metric, each cluster's cost about its mean."""
+    _costs: Array | None
+
+    def __init__(self, rows: Rows, metric: Metric, centers: Array) -> None:
+        self.rows, self.metric, self.centers = rows, metric, centers
+        self._xp, self._place = rows.plan.xp, rows.plan.place
+        self._eps = float(self._xp.finfo(self._place.wide).eps)
+        self.points = self._embed(centers)
+        """The centres, wide and embedded."""
+        self._anchor(self.points)
+        changes = self._advance(self._xp.zeros_like(self.points[:, 0]))
+        self._peaks = changes[:, WEIGHT:]
+        self._accept(changes)
+
+    @property
+    def labels(self) -> Kept:
+        return self.rows.derive(_labels_of, self._states)
+
+    @property
+    def sizes(self) -> Array:
+        return self._totals[:, SIZE]
+
+    @property
+    def weights(self) -> Array:
+        return self._totals[:, WEIGHT]
+
+    def move(self, centers: Array) -> bool:
+        """Assign the rows to new centres. Returns False, having done nothing, if none moved."""
+        xp, metric = self._xp, self.metric
+        points = self._embed(centers)
+        steps = points - self.points
+        if not xp.count_nonzero(steps):
+            self.n_changed = 0
+            return False
+        self.centers, self.points = centers, points
+        movement = metric.length(xp, metric.cost(xp, steps))
+        self._accept(self._totals + self._advance(movement, self._states))
+        return True
+
+    def means(self, without: tuple[Block, Array] | None = None) -> Array:
+        """The mean of each cluster's embedded rows, leaving out some rows with their labels."""
+        if without is None:
+            return self._anchors + self._shifts
+        leaving = cluster_totals(self.rows.plan, without[0], self.metric, self._anchors, without[1])
+        rest = self._totals - leaving
+        holds = (rest[:, WEIGHT] > self.weights * self._eps**0.5)[:, None]
+        return self._anchors + self._mean_shifts(self._xp.where(holds, rest, self._totals))
+
+    def cluster_costs(self) -> Array:
+        """The weighted cost of each cluster's rows at its centre."""
+        if self._costs is None:
+            if self.metric.squared:
+                to_mean = self._anchors - self.points + self._shifts
+                self._costs = self._spreads + self.weights * self._xp.vecdot(to_mean, to_mean)
+            else:
+                self._costs = sum_totals(self.rows, self.metric, self.points, self.labels)[:, COST]
+        return self._costs
+
+    def inertia(self) -> float:
+        return max(0.0, float(self.metric.objective(self._xp.sum(self.cluster_costs()))))
+
+    def _embed(self, centers: Array) -> Array:
+        return self.metric.embed(self._xp, self._place.put(centers, self._place.wide))
+
+    def _anchor(self, anchors: Array) -> None:
+        self._anchors = anchors
+        # No recount can bring a row's cost below the rounding of its anchor.
+        self._least_cost = self._xp.vecdot(anchors, anchors) * self._eps**2
+
+    def _advance(self, movement: Array, *states: Kept) -> Array:
+        task = partial(_advance_block, self.metric, Step(self.centers, movement, self._anchors))
+        self._states, changes = self.rows.update(task, *states)
+        self.n_changed = sum(change.n_changed for change in changes)
+        return reduce(add, [change.totals for change in changes])
+
+    def _accept(self, totals: Array) -> None:
+        xp = self._xp
+        self._costs = None
+        self._peaks = xp.maximum(self._peaks, totals[:, WEIGHT:])
+        for _ in range(_MOST_RECOUNTS):
+            self._totals, self._shifts = totals, self._mean_shifts(totals)
+            self._spreads = totals[:, COST] - xp.vecdot(self._shifts, totals[:, :SIZE])
+            if not self._lost_digits():
+                return
+            self._anchor(self.means())
+            totals = sum_totals(self.rows, self.metric, self._anchors, self.labels)
+            self._peaks = totals[:, WEIGHT:]
+        self._totals, self._shifts = totals, self._mean_shifts(totals)
+
+    def _mean_shifts(self, totals: Array) -> Array:
+        weights = totals[:, WEIGHT:COST]
+        return totals[:, :SIZE] / self._xp.where(weights > 0, weights, 1.0)
+
+    def _lost_digits(self) -> bool:
+        """Whether over a quarter of the digits of some cluster's totals may be rounding error."""
+        allowed = self._eps**0.25
+        lost = self._peaks[:, 0] * allowed > self.weights if self.rows.weighted else False
+        if self.metric.squared:
+            held = self._spreads + self.weights * self._least_cost
+            lost = lost | (self._peaks[:, 1] * allowed > held)
+        return lost is not False and bool(self._xp.count_nonzero(lost))
+
+
+def _advance_block(
+    metric: Metric, step: Step, plan: Plan, block: Block, state: State | None = None
+) -> tuple[State, Changes]:
+    return advance(plan, block, metric, step, state)
+
+
+def _labels_of(plan: Plan, state: State) -> Array:
+    return state.labels

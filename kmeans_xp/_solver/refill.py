@@ -1,0 +1,37 @@
+"""Finds new centres for empty clusters: the rows that are worst served."""
+
+import numpy as np
+
+from kmeans_xp._backend.arrays import Array, HostArray, to_host
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.plan import Plan
+from kmeans_xp._backend.primitives.sums import own_costs
+from kmeans_xp._solver.partition import Partition
+
+_CANDIDATES_PER_CLUSTER = 64
+
+
+def farthest_rows(partition: Partition, centers: Array, count: int) -> HostArray:
+    """The numbers of up to `count` distinct rows, far from their own one of `centers`."""
+    rows, metric = partition.rows, partition.metric
+    # On the unit sphere, rows that differ by rounding alone have one direction.
+    eps = float(rows.plan.xp.finfo(rows.dtype).eps)
+    negligible = (4 * eps) ** 2 if metric.unit else 0
+
+    def candidates(plan: Plan, block: Block, labels: Array) -> tuple[HostArray, HostArray]:
+        xp = plan.xp
+        costs = own_costs(plan, block.values, metric, centers, labels)
+        if block.weights is not None:
+            costs = xp.where(block.weights > 0, costs, 0.0)
+        # The maxima of many interleaved sets of rows stand in for a sort.
+        width = min(costs.shape[0], _CANDIDATES_PER_CLUSTER * count)
+        padding = plan.place.full(-costs.shape[0] % width, 0, costs.dtype)
+        folded = xp.reshape(xp.concat([costs, padding]), (-1, width))
+        numbers = to_host(xp.argmax(folded, axis=0)).astype(np.int64) * width + np.arange(width)
+        return to_host(xp.max(folded, axis=0)), block.start + numbers
+
+    found = zip(*rows.map(candidates, partition.labels), strict=True)
+    costs, numbers = (np.concatenate(part) for part in found)
+    # Copies of one row have one cost, and would leave all but one of their clusters empty.
+    distinct, first = np.unique(costs, return_index=True)
+    return np.asarray(numbers[first[distinct > negligible][::-1][:count]])
