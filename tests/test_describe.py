@@ -1,0 +1,59 @@
+import datetime
+from decimal import Decimal
+
+import array_api_strict
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from kmeans_xp import describe
+from kmeans_xp.datasets import stand_in
+
+
+def test_statistics_equal_those_of_pandas():
+    frame = pd.DataFrame(stand_in(500).table)
+    frame.loc[::7, "f_03"] = np.nan
+    ours = pd.DataFrame(describe(frame)).set_index("column")
+    theirs = frame.describe().T.drop(columns="count")
+    np.testing.assert_allclose(ours[theirs.columns], theirs, rtol=1e-12)
+    assert ours["distinct"].tolist() == frame.nunique().tolist()
+    assert ours["missing"].tolist() == frame.isna().sum().tolist()
+
+
+@pytest.mark.parametrize("make", [dict, pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.table])
+def test_every_kind_of_table(make):
+    columns = {
+        "x": [1.0, float("nan"), 3.0, None],
+        "name": ["a", "b", None, "a"],
+        "day": [datetime.date(2024, 1, 31)] * 3 + [None],
+        "nothing": [None] * 4,
+    }
+    profile = describe(make(columns))
+    assert profile["column"] == list(columns)
+    assert profile["missing"] == [2, 1, 1, 4]
+    assert profile["distinct"] == [2, 2, 1, 0]
+    assert profile["sample"][:2] == [[1, 3], ["a", "b"]]
+    np.testing.assert_array_equal(profile["mean"], [2, np.nan, np.nan, np.nan])
+
+
+def test_decimals_are_numbers():
+    assert describe(pa.table({"price": [Decimal("1.5"), Decimal("2.5")]}))["mean"] == [2]
+
+
+def test_arrays():
+    on_device = array_api_strict.asarray(
+        [[1, 2], [3, 6]], device=array_api_strict.Device("device1")
+    )
+    assert describe(on_device)["mean"] == [2, 4]
+    assert describe([[1, 2], [3, 6]])["max"] == [3, 6]
+    assert describe(np.ma.masked_equal([[1, 2], [3, -1]], -1))["missing"] == [0, 1]
+    with pytest.raises(ValueError, match="shape"):
+        describe(np.zeros(3))
+
+
+def test_names_stay_text():
+    profile = describe({"<b>\x1b[0m": [1234.4, 1234.4]})
+    assert repr(profile).splitlines()[1].split()[:4] == ["<b>\\x1b[0m", "float64", "1", "1234"]
+    assert "&lt;b&gt;" in profile._repr_html_()
