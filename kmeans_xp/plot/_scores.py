@@ -1,0 +1,188 @@
+"""Scores and profiles: the sweep's curves, the silhouette, and the centres by feature."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kmeans_xp._backend.arrays import to_host
+from kmeans_xp._extras import require
+from kmeans_xp._text import format_cell
+from kmeans_xp.plot._style import (
+    ACCENT,
+    INK,
+    MUTED,
+    PLAIN,
+    feature_names,
+    new_axes,
+    open_frame,
+    palette,
+    shorten,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_TITLES = {
+    "inertia": "Inertia",
+    "distortion": "Distortion",
+    "silhouette": "Silhouette (higher is better)",
+    "calinski_harabasz": "Calinski-Harabasz (higher is better)",
+    "davies_bouldin": "Davies-Bouldin (lower is better)",
+    "bic": "BIC (lower is better)",
+}
+_ALWAYS_FALLING = ("inertia", "distortion")
+_PROFILE_STEPS = 300
+
+
+def sweep(sweep: Any, *, scores: str | Sequence[str] | None = None, ax: Any = None) -> Any:
+    """Draw each score against k, with its vote ringed and the chosen k as a dashed line.
+
+    Inertia and distortion also show their fall from the previous k, as bars.
+
+    Parameters
+    ----------
+    sweep : the result of `kmeans_xp.choose_k`
+    scores : str or sequence of str, optional
+        Columns of ``sweep.scores``. By default, every criterion that has values, or as many
+        as there are Axes in `ax`.
+    ax : matplotlib Axes or array of Axes, optional
+        One for each score.
+
+    Returns
+    -------
+    1-D array of matplotlib Axes
+    """
+    if scores is None:
+        names = [n for n in _TITLES if n in sweep.scores and np.isfinite(sweep.scores[n]).any()]
+        names = names if ax is None else names[: np.size(ax)]
+    else:
+        names = [scores] if isinstance(scores, str) else list(scores)
+    if not names or not set(names) <= set(sweep.scores):
+        raise ValueError(f"scores must be among {list(sweep.scores)}, got {names}.")
+    if ax is None:
+        n_rows = math.ceil(len(names) / 3)
+        n_columns = math.ceil(len(names) / n_rows)
+        ax = new_axes(4.2 * n_columns, 3.2 * n_rows, nrows=n_rows, ncols=n_columns)
+    axes = np.ravel(ax)
+    if len(axes) < len(names):
+        raise ValueError(f"{len(names)} scores need {len(names)} Axes, but ax holds {len(axes)}.")
+    for panel, name in zip(axes, names, strict=False):
+        _draw_score(panel, sweep, name)
+    for spare in axes[len(names) :]:
+        spare.set_visible(False)
+    axes[0].legend(frameon=False, fontsize="small")
+    return axes[: len(names)]
+
+
+def _draw_score(ax: "Axes", sweep: Any, name: str) -> None:
+    ks = sweep.scores["k"]
+    values = np.where(np.isfinite(sweep.scores[name]), sweep.scores[name], np.nan)
+    title = _TITLES.get(name, name)
+    ax.plot(ks, values, marker="o", markersize=4, color="C0")
+    if name in _ALWAYS_FALLING:
+        ax.bar(ks[1:], -np.diff(values), color="C0", alpha=0.25, label="fall from the previous k")
+    low, high = (sweep.scores.get(f"{name}_{end}") for end in ("low", "high"))
+    if low is not None and high is not None and np.any(high > low):
+        ax.fill_between(ks, low, high, color="C0", alpha=0.2, linewidth=0)
+        title = title.replace(" (", ", estimated (")
+    ax.axvline(sweep.best_k, color=ACCENT, linestyle="--", label=f"chosen: k = {sweep.best_k}")
+    if (vote := sweep.votes.get("elbow" if name == "inertia" else name)) is not None:
+        ring: dict[str, Any] = {"markersize": 11, "markerfacecolor": "none", "color": INK}
+        ax.plot([vote], values[ks == vote], "o", label="this score's vote", **ring)
+    ax.set_title(title, fontsize="medium")
+    ax.set_xlabel("k")
+    ax.set_xticks(ks[:: math.ceil(len(ks) / 15)])
+    open_frame(ax)
+
+
+def silhouette(
+    X: Any, labels: Any, *, metric: str = "euclidean", ax: "Axes | None" = None
+) -> "Axes":
+    """Draw each cluster's silhouette values, sorted, with their overall mean.
+
+    The values are exact, from every row. A large cluster is drawn from its quantiles.
+
+    Parameters
+    ----------
+    X, labels, metric
+        As in `kmeans_xp.metrics.silhouette_samples`.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    from kmeans_xp.metrics import silhouette_samples
+
+    values = to_host(silhouette_samples(X, labels, metric=metric))
+    names, codes = np.unique(to_host(labels), return_inverse=True)
+    ax = ax or new_axes()
+    gap = 0.15 * len(values) / len(names)
+    top, middles = 0.0, []
+    for code, color in enumerate(palette(len(names))):
+        members = values[codes == code]
+        shares = np.linspace(0, 1, _PROFILE_STEPS)
+        profile = np.quantile(members, 1 - shares, method="inverted_cdf")
+        ax.fill_betweenx(top + shares * len(members), profile, color=color, linewidth=0.5)
+        middles.append(top + len(members) / 2)
+        top += len(members) + gap
+    every = math.ceil(len(names) / 30)
+    ax.set_yticks(middles[::every], [shorten(str(name)) for name in names[::every]], **PLAIN)
+    ax.set_ylim(top, -gap)
+    ax.axvline(0, color=MUTED, linewidth=0.8)
+    ax.axvline(float(values.mean()), color=INK, linestyle="--")
+    ax.set(xlabel="silhouette", ylabel="cluster")
+    ax.set_title(f"Mean silhouette {values.mean():.3f}", fontsize="medium")
+    open_frame(ax)
+    return ax
+
+
+def centers(model: Any, *, ax: "Axes | None" = None, max_features: int = 40) -> "Axes":
+    """Draw a heat map of the centres, by feature.
+
+    The numbers are in the table's units. The colour is the gap between a centre and the column's
+    mean, as the model measures it: in standard deviations where it scales.
+
+    Parameters
+    ----------
+    model : fitted KMeans or MiniBatchKMeans
+    ax : matplotlib Axes, optional
+    max_features : int, default=40
+        Of more features, those where the centres differ most are shown.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    values = to_host(model.cluster_centers_).astype(np.float64).T
+    scaled = model.feature_scales_ is not None
+    # Cosine centres are directions, which have no place beside the column means.
+    means = values.mean(axis=1) if model.metric_ == "cosine" else model.feature_means_
+    gaps = (values - means[:, None]) / (model.feature_scales_[:, None] if scaled else 1)
+    shown = np.sort(np.argsort(-np.ptp(gaps, axis=1), kind="stable")[:max_features])
+    n_features, n_clusters = values.shape
+    ax = ax or new_axes(*centers_size(len(shown), n_clusters))
+
+    limit = np.abs(gaps[shown]).max() or 1
+    image = ax.imshow(gaps[shown], cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+    unit = "\n(standard deviations)" if scaled else ""
+    ax.figure.colorbar(image, ax=ax, label=f"difference from the mean{unit}")
+    if n_clusters <= 20:
+        for (row, cluster), value in np.ndenumerate(values[shown]):
+            color = "white" if abs(gaps[shown[row], cluster]) > 0.6 * limit else INK
+            text = format_cell(float(f"{value:.3g}") if abs(value) < 100 else value)
+            ax.text(cluster, row, text, ha="center", va="center", size=8, color=color)
+    names = feature_names(model)
+    ax.set_yticks(range(len(shown)), [names[j] for j in shown], **PLAIN)
+    ax.xaxis.set_major_locator(require("matplotlib.ticker", "plot").MaxNLocator(21, integer=True))
+    ax.set_xlabel("cluster")
+    some = f" (the {len(shown)} of {n_features} features that differ most)"
+    ax.set_title("Centres" + (some if len(shown) < n_features else ""), fontsize="medium")
+    return ax
+
+
+def centers_size(n_features: int, n_clusters: int) -> tuple[float, float]:
+    """Inches that leave room for the heat map's numbers."""
+    return max(6.4, 3.5 + 0.62 * min(n_clusters, 20)), max(3.0, 1.2 + 0.26 * min(n_features, 40))
