@@ -1,0 +1,38 @@
+"""The ``kmeans-xp`` command. Nothing heavy is imported until a command runs."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from kmeans_xp._extras import require
+from kmeans_xp.cli._arguments import parse_arguments
+from kmeans_xp.cli._start_up import trim_start_up
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, with the process's own arguments by default, and give its exit status."""
+    arguments = parse_arguments(argv)
+    if argv is None:
+        trim_start_up()
+    try:
+        require("pyarrow", "cli")
+        from kmeans_xp.cli import _commands
+
+        getattr(_commands, arguments.command)(arguments)
+    except BrokenPipeError:  # the reader of standard output has left, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except (ValueError, OSError, ImportError, MemoryError) as error:
+        print(f"kmeans-xp: error: {_one_line(error)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return " ".join((str(error) or type(error).__name__).splitlines())

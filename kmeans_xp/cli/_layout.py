@@ -1,0 +1,246 @@
+"""Where the table lies in a text file: its delimiter, header and first row."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from kmeans_xp.cli._numbers import MISSING, is_number
+
+_DELIMITERS = "\t;|, "  # on a tie the earlier wins: commas and spaces also occur inside cells
+_UNIT = re.compile(r"[(\[].*[)\]]|-")
+
+
+@dataclass(frozen=True)
+class Record:
+    """One row of a text file, and the lines it spans, counted from 1."""
+
+    line: int
+    last_line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if cell.strip()]
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    padded: bool  # spaces after a delimiter belong to the delimiter
+    header: list[str] | None
+    width: int
+    skipped_lines: int  # everything above the first row of data
+    ignored_lines: list[int]  # titles and units among them
+
+
+def records(
+    lines: Iterable[str], delimiter: str, *, padded: bool = True, strict: bool = False
+) -> Iterator[Record]:
+    """The rows that are not wholly empty."""
+    if delimiter == " ":
+        lines = (line.strip() + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield Record(line, reader.line_num, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"line {line} has a quotation mark out of place ({error}).") from None
+
+
+def is_remark(record: Record) -> bool:
+    """A comment, a code fence or an end-of-file mark on a line of its own."""
+    return len(record.cells) == 1 and record.cells[0].startswith(("#", "```", "\x1a"))
+
+
+def find_layout(lines: Sequence[str], delimiter: str | None, header_line: int | None) -> Layout:
+    """Work out a file's layout from its first lines. A `header_line` of 0 means no header."""
+    guessed = delimiter is None
+    delimiter = delimiter or max(_DELIMITERS, key=lambda d: _merit(list(records(lines, d))))
+    rows = list(records(lines, delimiter))
+    if not rows:
+        raise ValueError("the file is empty.")
+    body = _body(rows)
+    width = _usual_width(body)
+    if guessed and width == 1:
+        delimiter = ";"  # any mark that a lone number cannot hold
+    header, data = _split(rows, body, header_line)
+    if not data:
+        raise ValueError("the file has a header but no rows.")
+    if guessed and width == 2 and delimiter in ", " and header is None and data != rows:
+        _refuse_split_numbers(data, delimiter)
+
+    names = None if header is None else _names(header, data, width, delimiter)
+    first = data[0].line
+    unpadded = list(records(lines[first - 1 :], delimiter, padded=False))
+    return Layout(
+        delimiter=delimiter,
+        padded=delimiter == " " or _is_padded(unpadded),
+        header=names,
+        width=len(names) if names else max(len(row.cells) for row in (data[0], *body)),
+        skipped_lines=first - 1,
+        ignored_lines=[row.line for row in rows if row.line < first and row is not header],
+    )
+
+
+def _body(rows: list[Record]) -> list[Record]:
+    """Rows that are taken to be data, whatever stands above them."""
+    rows = [row for row in rows if not is_remark(row)] or rows
+    return rows[len(rows) // 2 :]
+
+
+def _usual_width(rows: list[Record]) -> int:
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts, key=lambda width: (counts[width], width))
+
+
+def _merit(rows: list[Record]) -> tuple[bool, bool, int, bool]:
+    """The right delimiter cuts every row alike and lays bare the most numbers.
+
+    `csv.Sniffer` only counts characters, and so cuts ``1,5;2,5`` at the commas.
+    """
+    body = _body(rows)[:20]
+    if not body or (width := _usual_width(body)) == 1:
+        return False, False, 0, False
+    cells = [cell for row in body if len(row.cells) == width for cell in row.filled]
+    n_numbers = sum(map(is_number, cells))
+    even = all(len(row.cells) == width for row in rows)
+    return n_numbers == len(cells), even and n_numbers > 0, n_numbers, True
+
+
+def _is_word(cell: str) -> bool:
+    return cell.strip().lower() not in MISSING and not is_number(cell)
+
+
+def _pick(row: Record, columns: list[int]) -> list[str]:
+    return [row.cells[j].strip() if j < len(row.cells) else "" for j in columns]
+
+
+def _split(
+    rows: list[Record], body: list[Record], header_line: int | None
+) -> tuple[Record | None, list[Record]]:
+    """The header, if there is one, and the rows of data."""
+    every = list(range(_usual_width(body)))
+    by_column = zip(*(_pick(row, every) for row in body[:20]), strict=True)
+    numeric = [
+        j
+        for j, cells in enumerate(by_column)
+        if sum(map(is_number, cells)) >= max(1, sum(map(_is_word, cells)))
+    ]
+    if header_line is None:
+        header = _find_header(rows, body, numeric) if numeric else rows[0]
+    else:
+        header = next((row for row in rows if row.line == header_line), None)
+        if header is None and header_line:
+            raise ValueError(f"--header {header_line}: no names on that line of the file's start.")
+    if header is None:
+        start = next((i for i, row in enumerate(rows) if not _is_title(row, len(every))), 0)
+        return None, rows[start:]
+    data = [row for row in rows if row.line > header.line]
+    return header, data[1:] if data and _is_units(data[0], numeric) else data
+
+
+def _is_title(row: Record, width: int) -> bool:
+    lone_word = width > 1 and len(row.filled) == 1 and _is_word(row.filled[0])
+    short = 2 * len(row.cells) <= width and _is_word(row.filled[0])
+    return lone_word or short or row.cells[0].startswith(("# ", "```"))
+
+
+def _is_units(row: Record, numeric: list[int]) -> bool:
+    """Units stand under the number columns. A row of data would fill the others, too."""
+    units = _pick(row, numeric)
+    if not any(units) or any(map(is_number, row.cells)):
+        return False
+    if all(_UNIT.fullmatch(cell) for cell in row.filled):
+        return True
+    return len(set(filter(_is_word, units))) > 1 and len(row.filled) <= len(numeric)
+
+
+def _find_header(rows: list[Record], body: list[Record], numeric: list[int]) -> Record | None:
+    width = _usual_width(body)
+    above: list[Record] = []
+    for row in rows:
+        if is_remark(row) or 2 * len(row.filled) <= len(body[0].filled):
+            continue
+        cells = _pick(row, numeric)
+        n_numbers, n_words = sum(map(is_number, cells)), sum(map(_is_word, cells))
+        if n_words > n_numbers:
+            above.append(row)
+        elif n_numbers:
+            break
+    # Titles and group names stand above the header, with fewer names; units stand below it.
+    names = above[:1] + [row for row in above[1:] if not _is_units(row, numeric)]
+    if len(names) > 1 and not _is_title(names[0], width) and _fits_body(names[-1], body, numeric):
+        names = names[:1]
+    if names:
+        return max(reversed(names), key=lambda row: len(set(row.filled)))
+    return row if _numbers_are_names(row, body, numeric) else None
+
+
+def _fits_body(row: Record, body: list[Record], numeric: list[int]) -> bool:
+    """Whether a row of words may be data with stray cells, which must not pass for a header."""
+    if len(numeric) > 2 and len(set(_pick(row, numeric))) == len(numeric):
+        return False
+    return len(row.filled) >= len(body[0].filled) and len(row.cells) == len(body[0].cells)
+
+
+def _numbers_are_names(row: Record, body: list[Record], numeric: list[int]) -> bool:
+    """Whether a first row that holds numbers is a header, such as ``0,1,2`` or ``id,2020,2021``."""
+    cells = _pick(row, numeric)
+    numbers = [cell for cell in cells if is_number(cell)]
+    others = [_pick(other, numeric) for other in body if other is not row]
+    if _count_up(numbers) and not any(_count_up(other) for other in others):
+        fractions = not all(cell.isdecimal() for other in others for cell in other if cell)
+        years = 1900 <= int(numbers[0]) <= int(numbers[-1]) <= 2100
+        from_zero = numbers == [str(j) for j in range(len(numbers))]
+        if len(numbers) >= 5 or years or (from_zero and (fractions or len(numbers) >= 4)):
+            return True
+        unsure = from_zero
+    else:
+        unsure = False
+    if any(map(_is_word, cells)) or unsure or row.cells[0].strip().lower() == "id":
+        raise ValueError(
+            f"line {row.line} could be column names or data. "
+            f"Pass --header {row.line} for names, or --header none for data."
+        )
+    return False
+
+
+def _count_up(cells: list[str]) -> bool:
+    """Whether cells are whole numbers that rise in equal steps."""
+    if len(cells) < 2 or not all(map(str.isdecimal, cells)):
+        return False
+    steps = {b - a for a, b in pairwise(map(int, cells))}
+    return steps == {1} or (len(cells) >= 5 and len(steps) == 1 and min(steps) > 0)
+
+
+def _names(header: Record, data: list[Record], width: int, delimiter: str) -> list[str]:
+    names = list(header.cells)
+    if names[0] == "#" and len(names) > width:  # as numpy.savetxt writes a header
+        del names[0]
+    names[0] = names[0].removeprefix("# ")
+    while len(names) > width and not names[-1].strip():
+        names.pop()
+    if not any("".join(row.cells[len(names) :]).strip() for row in data):
+        return names + [""] * (width - len(names))
+    if len(names) == width - 1 and delimiter in "\t ":  # R gives its row names no heading
+        return ["", *names]
+    return names
+
+
+def _refuse_split_numbers(data: list[Record], delimiter: str) -> None:
+    if all(is_number(delimiter.join(row.cells)) for row in data):
+        raise ValueError(
+            f"line {data[0].line}, {delimiter.join(data[0].cells)!r}, could be one number or two. "
+            f"Pass --delimiter ';' for one, or --delimiter {delimiter!r} for two."
+        )
+
+
+def _is_padded(rows: list[Record]) -> bool:
+    later = [cell for row in rows for cell in row.cells[1:] if cell]
+    return 2 * sum(cell.startswith(" ") for cell in later) > len(later)
