@@ -1,5 +1,6 @@
 """Recognises what the user passed as a table."""
 
+import os
 import sys
 from typing import Any
 
@@ -15,7 +16,8 @@ def as_table(data: Any, name: str = "X") -> Table:
     for length, noun in zip(table.shape, ("sample", "feature"), strict=True):
         if length == 0:
             raise ValueError(
-                f"{name} has 0 {noun}(s) (shape={table.shape}) while a minimum of 1 is required."
+                f"{table.name} has 0 {noun}(s) (shape={table.shape}) while a minimum of 1 is "
+                "required."
             )
     return table
 
@@ -23,6 +25,12 @@ def as_table(data: Any, name: str = "X") -> Table:
 def _recognise(data: Any, name: str) -> Table:
     if isinstance(data, Table):
         return data
+    if isinstance(data, str | os.PathLike):
+        from kmeans_xp._data.files import scan
+
+        return scan(data)
+    if isinstance(data, np.memmap) and data.filename:
+        name = f"{name} (mapped from {data.filename})"
     if _is_sparse(data):
         raise TypeError(f"{name} is sparse, and only dense data is supported. Make it dense first.")
     if not isinstance(data, list | tuple) and not is_array(data):

@@ -74,3 +74,15 @@ class ArrayTable(Table):
         if self.is_view or self.home == HOST:
             return rows
         return self.home.put(rows, getattr(self.home.xp, self.dtype))
+
+
+def split_indices(
+    edges: Sequence[int], indices: HostArray
+) -> Iterator[tuple[int, HostArray, HostArray]]:
+    """For each block that `indices` hit: its number, which of them it holds, and its rows."""
+    order = np.argsort(indices)
+    rows = indices[order]
+    cuts = np.searchsorted(rows, edges)
+    for block in np.flatnonzero(np.diff(cuts)).tolist():
+        inside = slice(cuts[block], cuts[block + 1])
+        yield block, order[inside], rows[inside] - edges[block]
