@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
@@ -59,6 +58,8 @@ def describe(table: Any) -> Profile:
 
 
 def _columns(table: Any) -> Iterator[tuple[str, str, NDArray[Any], int]]:
+    import narwhals as nw  # slow to import, and the command has no use for it
+
     frame = nw.from_native(table, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 _ITEM_WIDTH = 16
 
@@ -19,6 +20,16 @@ def format_cell(value: Any) -> str:
     if np.isnan(value):
         return ""
     return f"{value:.0f}" if 1000 <= abs(float(value)) < 1e15 else f"{value:.4g}"
+
+
+def format_alike(values: NDArray[Any], digits: int = 4) -> list[str]:
+    """Numbers with the same decimals: `digits` for the largest, and enough to tell them apart."""
+    size = float(np.abs(values).max())
+    if not 1e-3 <= size < 1e12:
+        return [format_cell(value) for value in values]
+    spread = np.ptp(values) or size
+    decimals = max(digits - 1 - np.floor(np.log10(size)), 1 - np.floor(np.log10(spread)))
+    return [f"{value:z.{int(np.clip(decimals, 0, 8))}f}" for value in values]
 
 
 def printable(text: str) -> str:

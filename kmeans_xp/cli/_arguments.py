@@ -51,9 +51,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _add_table(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("table", type=Path, help="a CSV (or gzipped CSV), Parquet or .npy file")
-    add = parser.add_argument_group(
-        "reading (only --na is not worked out from the file)"
-    ).add_argument
+    add = parser.add_argument_group("reading (the layout is normally worked out)").add_argument
     add("--na", action="append", default=[], metavar="VALUE", help="means missing; repeatable")
     add("--header", type=_header, metavar="LINE", help="the line of column names, or none")
     add("--delimiter", type=_delimiter, metavar="MARK", help="a character, tab or space")

@@ -28,6 +28,7 @@ from kmeans_xp.cli._output import check_outputs
 from kmeans_xp.cli._roles import Request, Roles, read_with_roles
 from kmeans_xp.cli._saved import Saved
 from kmeans_xp.cli._sources import Arrays, ReadOptions
+from kmeans_xp.cli._start_up import loading_kernels
 from kmeans_xp.cli._table import Table
 
 
@@ -41,7 +42,9 @@ def describe(arguments: Namespace) -> None:
             table.check_numbers(column)
         except ValueError as flaw:
             _say(f"Note: {flaw}")
-    print(Profile.of((c.name, *_typed_values(table, c), table.n_rows) for c in table.columns))
+    profile = Profile.of((c.name, *_typed_values(table, c), table.n_rows) for c in table.columns)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(repr(profile).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def fit(arguments: Namespace) -> None:
@@ -133,7 +136,7 @@ def _open(arguments: Namespace, saved_na: tuple[str, ...] = ()) -> Table:
 
 
 def _read(arguments: Namespace, request: Request, saved: Saved | None) -> tuple[Table, Roles]:
-    with _naming(arguments.table):
+    with _naming(arguments.table), loading_kernels(arguments.table):
         table = _open(arguments, saved.na if saved else ())
         if saved is None:
             return table, read_with_roles(table, request)

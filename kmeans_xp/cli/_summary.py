@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import kmeans_xp
-from kmeans_xp._text import format_cell, text_table
+from kmeans_xp._text import format_alike, format_cell, text_table
 from kmeans_xp.cli._column import as_text
 from kmeans_xp.cli._labelling import NO_LABEL, Labelling
 from kmeans_xp.cli._numbers import is_missing
@@ -90,7 +90,7 @@ def about_fit(model: Any, n_complete: int, n_rows: int) -> str:
     line = f"Fitted {count(model.n_clusters, 'cluster')} on {count(n_complete, 'row')}"
     if n_complete < n_rows:
         line += f", without the {n_rows - n_complete:,} with missing cells"
-    return f"{line}: {model.metric_} distance, inertia {model.inertia_:,.7g}, {model.backend_}."
+    return f"{line}: {model.metric_} distance, inertia {format_cell(model.inertia_)}, {model.backend_}."
 
 
 def about_missing(labelling: Labelling) -> list[str]:
@@ -135,17 +135,8 @@ def cluster_rows(model: Any, names: Sequence[str], sizes: NDArray[Any]) -> list[
         ["cluster", *map(str, range(len(sizes)))],
         ["rows", *(f"{size:,}" for size in sizes)],
         ["share", *(f"{size / max(sizes.sum(), 1):.1%}" for size in sizes)],
-        *([name, *_aligned(values)] for name, values in zip(names, centers, strict=True)),
+        *([name, *format_alike(values)] for name, values in zip(names, centers, strict=True)),
     ]
-
-
-def _aligned(values: NDArray[Any]) -> list[str]:
-    """Numbers with the same decimals, enough to tell them apart."""
-    size = float(np.abs(values).max())
-    if not 1e-3 <= size < 1e12:
-        return [format_cell(value) for value in values]
-    decimals = max(3 - np.floor(np.log10(size)), 1 - np.floor(np.log10(np.ptp(values) or size)))
-    return [f"{value:z.{int(np.clip(decimals, 0, 8))}f}" for value in values]
 
 
 def cluster_text(rows: list[list[str]]) -> str:

@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from kmeans_xp._extras import require
 from kmeans_xp.cli._layout import Record, find_layout, is_remark, records
 from kmeans_xp.cli._numbers import holds
 
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 16 << 20
 _BATCH_CELLS = 500_000
 _SAMPLE_LINES = 200
 _SAMPLE_BYTES = 1 << 16
@@ -57,7 +57,7 @@ class TextFile:
         """Arrow reads regular rows fast. From any irregular batch on, `csv` takes over."""
         n_rows = 0
         if not self.layout.padded:
-            with suppress(pa.ArrowInvalid):
+            with suppress(pa.ArrowInvalid, UnicodeError):
                 for batch in self._regular_batches():
                     n_rows += len(batch)
                     yield batch
@@ -94,15 +94,10 @@ class TextFile:
         return encoding
 
     def _lines(self) -> Iterator[str]:
-        with self._text() as text:
-            yield text.readline().removeprefix("\N{BYTE ORDER MARK}")
-            yield from text
-
-    @contextmanager
-    def _text(self) -> Iterator[io.TextIOWrapper]:
         try:
             with io.TextIOWrapper(self._open(), self.encoding, newline="") as text:
-                yield text
+                yield text.readline().removeprefix("\N{BYTE ORDER MARK}")
+                yield from text
         except UnicodeError:
             raise ValueError(
                 f"the text is not all {self.encoding}. Name its encoding with --encoding."
@@ -127,26 +122,32 @@ class TextFile:
         return cells[: self.width] + [""] * (self.width - len(cells))
 
     def _regular_batches(self) -> Iterator[Any]:
-        options = (
-            pyarrow.csv.ReadOptions(
-                column_names=self._keys(), block_size=16 * _BLOCK_BYTES, use_threads=False
-            ),
-            pyarrow.csv.ParseOptions(delimiter=self.layout.delimiter),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(self._keys(), pa.string()), check_utf8=False
-            ),
+        reading = pyarrow.csv.ReadOptions(
+            column_names=self._keys(), skip_rows=self.layout.skipped_lines, use_threads=False
         )
-        # Blocks are cut here, since Arrow's streaming reader runs far ahead in memory.
-        with self._text() as text:
-            for _ in range(self.layout.skipped_lines):
-                text.readline()
-            while block := text.read(_BLOCK_BYTES) + text.readline():
-                table = pyarrow.csv.read_csv(pa.py_buffer(block.encode()), *options)
-                for batch in table.to_batches():
-                    # Arrow lets an unclosed quotation mark swallow the rows below it.
-                    if '"' in block and any(holds(cells, b"\r\n") for cells in batch.columns):
-                        raise pa.ArrowInvalid("a line break inside a cell")
-                    yield _without_empty_rows(batch)
+        parsing = pyarrow.csv.ParseOptions(delimiter=self.layout.delimiter)
+        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self._keys(), pa.string()))
+        for block in self._blocks():
+            reading.block_size = len(block)
+            for batch in pyarrow.csv.read_csv(block, reading, parsing, as_text).to_batches():
+                # Arrow lets an unclosed quotation mark swallow the rows below it.
+                if any(holds(cells, b"\r\n") for cells in batch.columns):
+                    raise pa.ArrowInvalid("a line break inside a cell")
+                yield _without_empty_rows(batch)
+            reading.skip_rows = 0
+
+    def _blocks(self) -> Iterator[Any]:
+        """Whole lines in UTF-8. Arrow's own streaming reader would run far ahead in memory."""
+        rest = b""
+        with pa.transcoding_input_stream(self._open(), self.encoding, "utf-8") as stream:
+            while more := stream.read(_BLOCK_BYTES):
+                block = rest + more
+                end = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
+                rest = block[end:]
+                if end:
+                    yield pa.py_buffer(block)[:end]
+        if rest:
+            yield pa.py_buffer(rest + b"\n")
 
 
 def _likeliest(sample: bytes, encodings: list[str]) -> str:

@@ -181,7 +181,7 @@ def _frame(ax: "Axes", scene: Scene, center_sets: Sequence[Any]) -> None:
 
 def _title(ax: "Axes", scene: Scene, title: str) -> None:
     if len(scene.rows) < scene.n_rows:
-        title += f" ({len(scene.rows):,} of {scene.n_rows:,} rows shown)"
+        title += f"\n({len(scene.rows):,} of {scene.n_rows:,} rows shown)"
     ax.set_title(title, fontsize="medium")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from kmeans_xp._backend.arrays import to_host
 from kmeans_xp._extras import require
-from kmeans_xp._text import format_cell
+from kmeans_xp._text import format_alike
 from kmeans_xp.plot._style import (
     ACCENT,
     INK,
@@ -170,10 +170,10 @@ def centers(model: Any, *, ax: "Axes | None" = None, max_features: int = 40) -> 
     unit = "\n(standard deviations)" if scaled else ""
     ax.figure.colorbar(image, ax=ax, label=f"difference from the mean{unit}")
     if n_clusters <= 20:
-        for (row, cluster), value in np.ndenumerate(values[shown]):
-            color = "white" if abs(gaps[shown[row], cluster]) > 0.6 * limit else INK
-            text = format_cell(float(f"{value:.3g}") if abs(value) < 100 else value)
-            ax.text(cluster, row, text, ha="center", va="center", size=8, color=color)
+        for row, feature in enumerate(shown):
+            for cluster, text in enumerate(format_alike(values[feature], digits=3)):
+                color = "white" if abs(gaps[feature, cluster]) > 0.6 * limit else INK
+                ax.text(cluster, row, text, ha="center", va="center", size=8, color=color)
     names = feature_names(model)
     ax.set_yticks(range(len(shown)), [names[j] for j in shown], **PLAIN)
     ax.xaxis.set_major_locator(require("matplotlib.ticker", "plot").MaxNLocator(21, integer=True))
