@@ -1,6 +1,7 @@
 """Where arrays live, and how they move between libraries and devices."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
@@ -13,6 +14,8 @@ import numpy as np
 Array: TypeAlias = Any
 """An array of any library that follows the Array API standard."""
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+_CUPY_NAMESPACE = "kmeans_xp._backend.cuda.namespace"
 
 
 def is_array(value: object) -> bool:
@@ -52,9 +55,12 @@ class Place:
     def __reduce__(self) -> tuple[Any, ...]:
         return Place, (self.module, self.device)
 
+    def __hash__(self) -> int:
+        return hash(self.module)  # CuPy's devices have no hash.
+
     @cached_property
     def xp(self) -> Any:
-        return import_module(self.module)
+        return import_module(_CUPY_NAMESPACE if self.library == "cupy" else self.module)
 
     @cached_property
     def library(self) -> str:
@@ -88,13 +94,31 @@ class Place:
         """Whether NumPy can see this place's arrays without a copy."""
         return self.device_name == "cpu"
 
+    def active(self) -> Any:
+        """A context in which this thread computes here, at full precision. A plan enters it.
+
+        CuPy ignores where its operands are, and computes on the current card.
+        """
+        if self.library == "cupy":
+            return self.device
+        if self.library == "jax":
+            return import_module("jax").default_matmul_precision("highest")
+        if self.library == "torch":
+            return import_module("torch").autocast(self.device.type, enabled=False)
+        return nullcontext()
+
     def put(self, array: Array, dtype: Any = None) -> Array:
         """Return `array` in this place, copying only where that is needed."""
         if not is_array(array) or Place.of(array) != self:
             array = to_host(array)
             if self != HOST:
                 return self._upload(array, dtype)
-        return array if dtype is None or array.dtype == dtype else self.xp.astype(array, dtype)
+        if dtype is None or array.dtype == dtype:
+            return array
+        if self is HOST:
+            return array.astype(dtype)
+        with self.active():
+            return self.xp.astype(array, dtype)
 
     def _upload(self, array: HostArray, dtype: Any) -> Array:
         if dtype is None and array.dtype.kind in "fi" and array.dtype.itemsize == 8:
@@ -125,19 +149,24 @@ class Place:
             return first
         if self.library == "jax":
             return self.xp.concat([first, *rest])
-        joined = self.xp.empty((length, *first.shape[1:]), dtype=first.dtype, device=self.device)
+        with self.active():
+            shape = (length, *first.shape[1:])
+            joined = self.xp.empty(shape, dtype=first.dtype, device=self.device)
         start = 0
         for piece in chain([first], rest):
-            joined[start : start + piece.shape[0], ...] = piece
+            with self.active():  # Not around the loop: the pieces may be made on another card.
+                joined[start : start + piece.shape[0], ...] = piece
             start += piece.shape[0]
         return joined
 
     def take_rows(self, array: Array, indices: Array) -> Array:
         """`xp.take` along the first axis, for indices from any place."""
         indices = self.put(indices)
-        if self == HOST and not array.flags.c_contiguous:
-            return array[indices]  # numpy.take would first copy the whole array
-        return self.xp.take(array, indices, axis=0)
+        if self == HOST:
+            # numpy.take would first copy the whole of any other array.
+            return array.take(indices, axis=0) if array.flags.c_contiguous else array[indices]
+        with self.active():
+            return self.xp.take(array, indices, axis=0)
 
     def patch(self, array: Array, mask: Array, values: Array) -> Array:
         """Return `array`, which the caller gives up, with `values` where `mask` holds."""

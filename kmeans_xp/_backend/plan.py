@@ -9,9 +9,12 @@ from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, Self, TypeVar
 
+from kmeans_xp._backend import devices
 from kmeans_xp._backend.arrays import HOST, Array, Place
 from kmeans_xp._backend.config import current_config
+from kmeans_xp._backend.cuda import card
 from kmeans_xp._backend.threads import Workers, default_thread_count
+from kmeans_xp._extras import require
 from kmeans_xp.exceptions import PerformanceWarning
 
 R = TypeVar("R")
@@ -20,12 +23,16 @@ MIB = 2**20
 DEFAULT_WORKING_MEMORY = 512
 # Below this much work per pass, the portable path is done before Numba has been imported.
 TINY_WORK = 2**18
+# From this much, the passes of a fit take a CPU longer than CUDA takes to start.
+CARD_WORK = 2**32
 _CPU_CHUNK_BYTES = 4 * MIB
+_MOST_COPY_THREADS = 8
+_CUDA = re.compile(r"cuda(:[0-9]+)?")
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Frozen and picklable. Use it in a `with` block, which ends its threads."""
+    """Frozen and picklable. Use it in a `with` block, which picks its card and ends its threads."""
 
     place: Place
     """Where the maths runs."""
@@ -36,15 +43,30 @@ class Plan:
     budget: int
     """Working memory in bytes."""
     n_threads: int
+    copy_threads: int = 1
+    """Host threads that copy rows to a card."""
+    fills_device: bool = False
+    """Whether blocks may stay in all of the device's free memory, rather than in the budget."""
+    rounds_products: bool = False
+    """Whether float32 matrix products may have lost digits, to TF32 for instance."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Plan, tuple(getattr(self, field.name) for field in fields(self))
 
     def __enter__(self) -> Self:
+        if self.place is not HOST:
+            self._entered.append(self.place.active())
+            self._entered[-1].__enter__()
         return self
 
     def __exit__(self, *error: object) -> None:
         self.workers.close()
+        if self.place is not HOST:
+            self._entered.pop().__exit__(*error)
+
+    @cached_property
+    def _entered(self) -> list[Any]:
+        return []
 
     @cached_property
     def xp(self) -> Any:
@@ -97,36 +119,74 @@ def pass_work(n_rows: int, n_features: int, n_points: int) -> int:
 def make_plan(home: Place, work: int, device: str | None = None) -> Plan:
     """Read the configuration, once, for a job on input from `home` that costs `work` per pass."""
     config = current_config()
-    place = _choose_place(home, device, config.kernels)
+    place = _choose_place(home, work, device, config.kernels)
+    kernels = _choose_kernels(place, work, config.kernels)
+    budget = int((config.working_memory or DEFAULT_WORKING_MEMORY) * MIB)
+    n_threads = int(config.n_threads or default_thread_count())
+    if place == HOST:
+        return Plan(place, home, kernels, budget, n_threads)
+    memory = None if config.working_memory else devices.device_memory(place)
     return Plan(
-        place=place,
-        home=home,
-        kernels=_choose_kernels(place, work, config.kernels),
-        budget=int((config.working_memory or DEFAULT_WORKING_MEMORY) * MIB),
-        # Other libraries bring their own threads.
-        n_threads=int(config.n_threads or default_thread_count()) if place == HOST else 1,
+        place,
+        home,
+        kernels,
+        budget=budget if memory is None else memory.total // 8,
+        n_threads=1,  # Other libraries bring their own.
+        copy_threads=min(n_threads, _MOST_COPY_THREADS),
+        fills_device=memory is not None,
+        rounds_products=devices.rounds_products(place),
     )
 
 
-def _choose_place(home: Place, device: str | None, kernels: str) -> Place:
+def usable_device(device: str | None) -> str | None:
+    """`device`, or None if it names a card that this machine cannot use.
+
+    A fitted model predicts wherever it is loaded.
+    """
+    if isinstance(device, str) and _CUDA.fullmatch(device):
+        try:
+            card.find_card(_card_number(device))
+        except card.NoCardError:
+            return None
+    return device
+
+
+def _card_number(device: str) -> int | None:
+    return int(device[5:]) if device[5:] else None
+
+
+def _choose_place(home: Place, work: int, device: str | None, kernels: str) -> Place:
+    if device == "auto" and home.on_host and work >= CARD_WORK and usable_device("cuda"):
+        return card.find_card(None)
     if device is None or device == "auto":
         return HOST if home.on_host and kernels != "portable" else home
     if device == "cpu":
         return HOST
-    if isinstance(device, str) and re.fullmatch(r"cuda(:\d+)?", device):
-        raise ValueError(f"device={device!r} is not available: pass a CuPy array instead.")
+    if isinstance(device, str) and _CUDA.fullmatch(device):
+        is_there = device in (home.device_name, home.device_name.partition(":")[0])
+        return home if is_there else card.find_card(_card_number(device))
     raise ValueError(f"device must be None, 'cpu', 'cuda', 'cuda:N' or 'auto'; got {device!r}.")
 
 
 def _choose_kernels(place: Place, work: int, asked: str) -> str | None:
-    if asked == "fused":
-        if place != HOST:
-            raise ValueError(f"kernels='fused': there are none for {place.library} arrays.")
+    if asked == "fused" and place == HOST:
         import_module("numba")
         return "cpu"
+    if asked == "fused":
+        return _device_kernels(place)
+    # The Triton kernels join "auto" once they have passed on a card and beaten the portable path.
     if asked == "auto" and place == HOST and work >= TINY_WORK and _numba_imports():
         return "cpu"
     return None
+
+
+def _device_kernels(place: Place) -> str:
+    if place.library != "cupy":
+        raise ValueError(f"kernels='fused': there are none for {place.library} arrays.")
+    if int(place.device.compute_capability) < 80:
+        raise ValueError("kernels='fused' needs a card of compute capability 8.0 or more.")
+    require("triton", "triton")
+    return "cuda"
 
 
 @cache

@@ -5,7 +5,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from kmeans_xp._backend.arrays import HostArray
+from kmeans_xp._backend.arrays import Array, HostArray, Place
 from kmeans_xp._data.table import Table
 
 
@@ -13,6 +13,8 @@ def frame_table(data: Any, name: str) -> Table | None:
     """`data` as a table, or None if it is no data frame."""
     if nw.dependencies.is_pandas_dataframe(data):
         return PandasTable(data, name)
+    if nw.dependencies.is_cudf_dataframe(data):
+        return CudfTable(data, name)
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{name} is a lazy frame. Collect it first.")
@@ -62,25 +64,39 @@ class PandasTable(Table):
         others = {
             column: kind
             for position, (column, kind) in enumerate(zip(self.names, kinds, strict=True))
-            if kind.kind not in "biuf" and not _holds_numbers(frame.iloc[:, position])
+            if kind.kind not in "biuf" and not self._holds_numbers(frame.iloc[:, position])
         }
         refuse_columns(name, others)
         single = all(kind.kind == "f" and kind.itemsize == 4 for kind in set(kinds))
         self.dtype = "float32" if single else "float64"
         self._frame = frame
 
-    def read(self, start: int, stop: int) -> HostArray:
+    def read(self, start: int, stop: int) -> Array:
         whole = stop - start == self.shape[0]
         return self._numbers(self._frame if whole else self._frame.iloc[start:stop])
 
-    def take(self, indices: HostArray) -> HostArray:
+    def take(self, indices: HostArray) -> Array:
         return self._numbers(self._frame.take(indices))
 
-    def _numbers(self, frame: Any) -> HostArray:
+    def _numbers(self, frame: Any) -> Array:
         return np.asarray(frame.to_numpy(dtype=self.dtype, na_value=np.nan))
 
+    def _holds_numbers(self, column: Any) -> bool:
+        """Whether a column of objects holds only numbers, such as a database's decimals."""
+        infer = nw.dependencies.get_pandas().api.types.infer_dtype
+        return infer(column) in ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
 
-def _holds_numbers(column: Any) -> bool:
-    """Whether a column of objects holds only numbers, such as the decimals a database returns."""
-    infer = nw.dependencies.get_pandas().api.types.infer_dtype
-    return infer(column) in ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
+
+class CudfTable(PandasTable):
+    """Goes to CuPy block by block, and never through the host."""
+
+    def __init__(self, frame: Any, name: str) -> None:
+        super().__init__(frame, name)
+        self.home = Place.of(self.read(0, 0))
+
+    def _numbers(self, frame: Any) -> Array:
+        # Cast first, since a column of integers cannot take NaN for its nulls.
+        return frame.astype(self.dtype).to_cupy(dtype=self.dtype, na_value=np.nan)
+
+    def _holds_numbers(self, column: Any) -> bool:
+        return bool(column.dtype.name.startswith("decimal"))

@@ -7,17 +7,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kmeans_xp._backend.arrays import Array, HostArray
+from kmeans_xp._backend.arrays import Array, HostArray, Place
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._data.checks import check_values
 from kmeans_xp._data.rows import Kept, Rows, Scaling
-from kmeans_xp._data.table import ArrayTable, Table
+from kmeans_xp._data.table import ArrayTable, Table, split_indices
 
 R = TypeVar("R")
 
 # Keeps row numbers within 32 bits, and per-block temporaries small.
-_MOST_BLOCK_ROWS = 2**22
+MOST_BLOCK_ROWS = 2**22
 
 
 @dataclass(frozen=True)
@@ -54,48 +54,63 @@ class LocalRows(Rows):
         self.plan, self._table, self._reading = plan, table, reading
         self.n_rows, self.n_features = table.shape
         self.dtype, self.weighted = getattr(plan.xp, reading.dtype), weights is not None
-        self._weights = None if weights is None else plan.place.put(weights, plan.place.wide)
-        row_bytes = self.n_features * np.dtype(reading.dtype).itemsize
-        self._fits = reading.many_passes and self.n_rows * row_bytes <= plan.budget // 2
+        self._weights = weights
+        self._row_bytes = self.n_features * np.dtype(reading.dtype).itemsize
+        self._fits = reading.many_passes and self.n_rows * self._row_bytes <= plan.budget // 2
         same_memory = table.home == plan.place or (table.home.on_host and plan.place.on_host)
         unchanged = table.dtype == reading.dtype and reading.scaling is None
         self._views = table.is_view and same_memory and unchanged
-        # A block that is converted may exist twice over, before and after.
-        block_bytes = plan.budget // 4 if self._fits else plan.block_bytes
-        most_rows = _MOST_BLOCK_ROWS if self._views else max(1, block_bytes // row_bytes)
-        self.edges = table.edges(min(most_rows, _MOST_BLOCK_ROWS))
+        self.edges = table.edges(self._block_rows())
         self._held: dict[int, Block] = {}
-        self._largest: dict[int, float] = {}
+        self._n_checked, self._largest = 0, 0.0
 
     @staticmethod
     def of_block(plan: Plan, block: Block) -> "LocalRows":
         """Rows that were taken from other rows, and so need no checks."""
         table = ArrayTable(block.values)
         rows = LocalRows(plan, table, Reading(table.dtype), block.weights)
-        rows._largest = dict.fromkeys(rows.edges[:-1], 1.0)
+        rows._n_checked, rows._largest = rows.n_rows, 1.0
         return rows
 
-    def _blocks(self) -> Iterator[Block]:
-        spans = list(pairwise(self.edges))
-        unread = self._table.read_spans([span for span in spans if span[0] not in self._held])
+    def _block_rows(self) -> int:
+        if self._views:
+            return MOST_BLOCK_ROWS
+        # A block that is converted may exist twice over, before and after.
+        block_bytes = self.plan.budget // 4 if self._fits else self.plan.block_bytes
+        return min(max(1, block_bytes // self._row_bytes), MOST_BLOCK_ROWS)
+
+    def _stays(self, stop: int) -> bool:
+        """Whether to hold on to the block that ends at this row."""
+        return self._fits or self._views
+
+    def _read(self, spans: list[tuple[int, int]]) -> Iterator[Array]:
+        return self._table.read_spans(spans)
+
+    def _blocks(self, edges: list[int]) -> Iterator[Block]:
+        spans = list(pairwise(edges))
+        unread = self._read([span for span in spans if span[0] not in self._held])
         for start, stop in spans:
             yield self._held.get(start) or self._load(next(unread), start, stop)
 
     def _load(self, raw: Array, start: int, stop: int) -> Block:
-        reading = self._reading
+        reading, place = self._reading, self.plan.place
         values = reading.prepare(self.plan, raw, by_rows=self._fits)
-        if start not in self._largest:
-            self._largest[start] = check_values(
+        if stop > self._n_checked:
+            largest = check_values(
                 self.plan, self._table, values, start, reading.dtype, reading.directions
             )
-        weights = None if self._weights is None else self._weights[start:stop]
+            self._n_checked, self._largest = stop, max(self._largest, largest)
+        weights = self._weights
+        if weights is not None:
+            weights = place.put(weights[start:stop], place.wide)
         block = Block(values, weights, start, self.n_rows)
-        if self._fits or self._views:
+        if self._stays(stop):
             self._held[start] = block
         return block
 
     def _run(self, task: Callable[..., R], kept: tuple[Kept, ...]) -> Iterator[R]:
-        return (task(self.plan, *each) for each in zip(self._blocks(), *kept, strict=True))
+        blocks = self._blocks(self.edges)
+        return (task(self.plan, *each) for each in zip(blocks, *kept, strict=True))
 
     def update(self, task: Callable[..., tuple[Any, R]], *kept: Kept) -> tuple[Kept, list[R]]:
         results = list(self._run(task, kept))
@@ -118,23 +133,26 @@ class LocalRows(Rows):
         if len(self._held) == len(self.edges) - 1:
             values = self.pick([self._held[start].values for start in self.edges[:-1]], indices)
         else:
-            values = self._reading.prepare(self.plan, self._table.take(indices), by_rows=True)
-        weights = None if self._weights is None else place.take_rows(self._weights, indices)
+            with self._table.home.active():
+                raw = self._table.take(indices)
+            values = self._reading.prepare(self.plan, raw, by_rows=True)
+        weights = self._weights
+        if weights is not None:
+            weights = place.put(Place.of(weights).take_rows(weights, indices), place.wide)
         return Block(values, weights)
 
+    def _pick_from(self, share: Array, indices: HostArray) -> Array:
+        return self.plan.place.take_rows(share, indices)
+
     def pick(self, kept: Kept, indices: HostArray) -> Array:
-        place = self.plan.place
         if len(kept) == 1:
-            return place.take_rows(kept[0], indices)
-        owners = np.searchsorted(self.edges, indices, side="right") - 1
-        pieces = [
-            place.take_rows(kept[owner], indices[owners == owner] - self.edges[owner])
-            for owner in np.unique(owners)
-        ]
-        positions = np.argsort(np.argsort(owners, stable=True))
-        return place.take_rows(self.plan.xp.concat(pieces), positions)
+            return self._pick_from(kept[0], indices)
+        hits = list(split_indices(self.edges, indices))
+        pieces = [self._pick_from(kept[block], rows) for block, _, rows in hits]
+        positions = np.argsort(np.concatenate([which for _, which, _ in hits]))
+        return self.plan.place.take_rows(self.plan.xp.concat(pieces), positions)
 
     def largest_magnitude(self) -> float:
-        if len(self._largest) < len(self.edges) - 1:
-            self.map(lambda plan, block: None)
-        return max(self._largest.values())
+        if self._n_checked < self.n_rows:
+            list(self._run(lambda plan, block: None, ()))
+        return self._largest
