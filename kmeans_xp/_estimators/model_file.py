@@ -6,6 +6,7 @@ import os
 import zipfile
 import zlib
 from importlib import import_module
+from tokenize import TokenError
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,7 +30,7 @@ _FORMAT = "kmeans_xp model"
 _CLASSES = {"KMeans": "kmeans", "MiniBatchKMeans": "minibatch"}  # name -> module
 _SCALARS = {"inertia_": float, "n_iter_": int, "converged_": bool, "backend_": str}
 _DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SyntaxError),
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SyntaxError, TokenError),
     *(ValueError, LookupError, TypeError, AttributeError),
 )
 

@@ -163,6 +163,8 @@ def _is_units(row: Record, numeric: list[int]) -> bool:
 
 def _find_header(rows: list[Record], body: list[Record], numeric: list[int]) -> Record | None:
     width = _usual_width(body)
+    if _heads_an_index(rows[0], body):
+        return rows[0]
     above: list[Record] = []
     for row in rows:
         if is_remark(row) or 2 * len(row.filled) <= len(body[0].filled):
@@ -182,6 +184,14 @@ def _find_header(rows: list[Record], body: list[Record], numeric: list[int]) -> 
     return row if _numbers_are_names(row, body, numeric) else None
 
 
+def _heads_an_index(row: Record, body: list[Record]) -> bool:
+    """Whether a row is ``,name`` or ``,0,1``, as pandas writes above an index."""
+    first, *names = row.cells
+    if first or len(row.cells) != _usual_width(body) or not all(other.cells[0] for other in body):
+        return False
+    return names == [str(j) for j in range(len(names))] or (len(names) == 1 and _is_word(*names))
+
+
 def _fits_body(row: Record, body: list[Record], numeric: list[int]) -> bool:
     """Whether a row of words may be data with stray cells, which must not pass for a header."""
     if len(numeric) > 2 and len(set(_pick(row, numeric))) == len(numeric):
@@ -194,16 +204,13 @@ def _numbers_are_names(row: Record, body: list[Record], numeric: list[int]) -> b
     cells = _pick(row, numeric)
     numbers = [cell for cell in cells if is_number(cell)]
     others = [_pick(other, numeric) for other in body if other is not row]
-    if _count_up(numbers) and not any(_count_up(other) for other in others):
-        fractions = not all(cell.isdecimal() for other in others for cell in other if cell)
-        years = 1900 <= int(numbers[0]) <= int(numbers[-1]) <= 2100
-        from_zero = numbers == [str(j) for j in range(len(numbers))]
-        if len(numbers) >= 5 or years or (from_zero and (fractions or len(numbers) >= 4)):
-            return True
-        unsure = from_zero
-    else:
-        unsure = False
-    if any(map(_is_word, cells)) or unsure or row.cells[0].strip().lower() == "id":
+    stands_out = _count_up(numbers) and not any(map(_count_up, others))
+    from_zero = stands_out and numbers == [str(j) for j in range(len(numbers))]
+    years = stands_out and 1900 <= int(numbers[0]) <= int(numbers[-1]) <= 2100
+    fractions = not all(cell.isdecimal() for other in others for cell in other if cell)
+    if years or (from_zero and fractions) or (stands_out and len(numbers) >= 5 - from_zero):
+        return True
+    if any(map(_is_word, cells)) or from_zero or row.cells[0].strip().lower() == "id":
         raise ValueError(
             f"line {row.line} could be column names or data. "
             f"Pass --header {row.line} for names, or --header none for data."

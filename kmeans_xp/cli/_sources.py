@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, Protocol
 
 import numpy as np
@@ -100,7 +101,10 @@ class _ParquetFile(_TypedSource):
 
 
 def _numpy_file(path: Path) -> Source:
-    array = np.load(path, mmap_mode="r", allow_pickle=False)
+    try:
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (SyntaxError, TokenError):
+        raise ValueError("the array's header is damaged.") from None
     names = array.dtype.names
     if array.ndim not in (1, 2) or (names and array.ndim != 1) or array.dtype.kind == "c":
         raise ValueError(f"a {array.dtype} array of shape {array.shape} is not a table.")

@@ -40,7 +40,7 @@ def trim_start_up() -> None:
 
 @contextmanager
 def loading_kernels(table: Path) -> Iterator[None]:
-    """Load Numba on another core while the block reads `table`, which Arrow does without the lock."""
+    """Load Numba on another core while the block reads `table`."""
     if table.stat().st_size < _OVERLAP_FROM_BYTES:
         yield
         return

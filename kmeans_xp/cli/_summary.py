@@ -90,7 +90,8 @@ def about_fit(model: Any, n_complete: int, n_rows: int) -> str:
     line = f"Fitted {count(model.n_clusters, 'cluster')} on {count(n_complete, 'row')}"
     if n_complete < n_rows:
         line += f", without the {n_rows - n_complete:,} with missing cells"
-    return f"{line}: {model.metric_} distance, inertia {format_cell(model.inertia_)}, {model.backend_}."
+    inertia = format_cell(model.inertia_)
+    return f"{line}: {model.metric_} distance, inertia {inertia}, on {model.backend_}."
 
 
 def about_missing(labelling: Labelling) -> list[str]:

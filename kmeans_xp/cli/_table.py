@@ -52,7 +52,7 @@ class Table:
             return found
         names = [column.name for column in self.columns]
         close = difflib.get_close_matches(name, names, n=1)
-        listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+        listed = ", ".join(names[:12]) + (" and more" if len(names) > 12 else "")
         hint = f"Did you mean {close[0]!r}?" if close else f"The columns are {listed}."
         raise ValueError(f"no column is named {name!r}, which {asked_by} asks for. {hint}")
 
