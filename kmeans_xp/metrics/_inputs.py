@@ -1,0 +1,38 @@
+"""Opens a table, with its labels, for scoring."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kmeans_xp._backend.metric import EUCLIDEAN, Metric
+from kmeans_xp._data.checks import check_spread, check_weights
+from kmeans_xp._data.inputs import as_table
+from kmeans_xp._data.local import Reading
+from kmeans_xp._data.open import open_rows, plan_for
+from kmeans_xp._data.rows import Rows
+from kmeans_xp._solver.scatter import Labelling
+from kmeans_xp.metrics._labels import encode
+
+
+@contextmanager
+def open_labelled(
+    X: Any, labels: Any, metric: Metric = EUCLIDEAN, weights: Any = None, pairs: bool = False
+) -> Iterator[tuple[Rows, Labelling]]:
+    """With `pairs`, the plan is for measuring rows against each other."""
+    table, coded = as_table(X), encode(labels)
+    n_rows = table.shape[0]
+    if coded.codes.shape[0] != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but there are {coded.codes.shape[0]} labels.")
+    weights = check_weights(weights, n_rows)
+    with plan_for(table, n_rows if pairs else len(coded.counts)) as plan:
+        rows = open_rows(plan, table, Reading(table.dtype, None, metric.unit, True), weights)
+        check_spread(table, rows.largest_magnitude(), table.dtype)
+        yield rows, Labelling(rows.split(coded.codes), coded.counts)
+
+
+def check_comparable(labelling: Labelling) -> None:
+    if not labelling.can_compare:
+        raise ValueError(
+            f"Number of labels is {labelling.n_filled}. Valid values are 2 to n_samples - 1 "
+            "(inclusive)."
+        )

@@ -1,0 +1,306 @@
+import math
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn import metrics as peer
+
+from kmeans_xp import config_context, metrics
+from tests import oracle
+
+BY_LABELS = [
+    metrics.inertia,
+    metrics.within_cluster_variation,
+    metrics.silhouette_score,
+    metrics.silhouette_estimate,
+    metrics.calinski_harabasz_score,
+    metrics.davies_bouldin_score,
+]
+SIX = np.array([[0.0], [1], [2], [10], [11], [12]])
+HALVES = [0, 0, 0, 1, 1, 1]
+
+
+def labelled(n_rows=300, n_features=6, k=5, dtype=np.float64):
+    X = oracle.blobs(n_rows, n_features, k, spread=1.0, dtype=dtype)
+    return X, oracle.labels(X, X[:k])
+
+
+def naive_silhouettes(X, labels, metric="euclidean"):
+    pairs = oracle.distances(X, X, metric)
+    return peer.silhouette_samples(pairs, labels, metric="precomputed")
+
+
+def score(backend, function, X, labels, **options):
+    return function(backend.array(X), backend.array(labels), **options)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_silhouettes_equal_scikit_learns(backend, metric, dtype):
+    X, labels = labelled(dtype=dtype)
+    expected = peer.silhouette_samples(X.astype(np.float64), labels, metric=metric)
+    found = backend.host(score(backend, metrics.silhouette_samples, X, labels, metric=metric))
+    assert found.dtype == (dtype if backend.has_float64 else np.float32)
+    np.testing.assert_allclose(found, expected, atol=backend.rtol(dtype) / 10, rtol=0)
+    mean = score(backend, metrics.silhouette_score, X, labels, metric=metric)
+    assert mean == pytest.approx(expected.mean(), rel=backend.rtol(dtype))
+
+
+@pytest.mark.parametrize("name", ["calinski_harabasz_score", "davies_bouldin_score"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_linear_scores_equal_scikit_learns(backend, name, dtype):
+    X, labels = labelled(dtype=dtype)
+    expected = getattr(peer, name)(X.astype(np.float64), labels)
+    found = score(backend, getattr(metrics, name), X, labels)
+    assert found == pytest.approx(expected, rel=backend.rtol())
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_features", "k"),
+    [(3, 1, 2), (65, 2, 60), (1025, 3, 4), (1601, 1, 700), (2100, 5, 9)],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_kernels_at_the_edges_of_tiles_and_parts(n_rows, n_features, k, dtype, metric):
+    X = oracle.blobs(n_rows, n_features + (metric == "cosine"), 3, dtype=dtype)
+    labels = np.random.default_rng(0).permutation(n_rows) % k
+    with config_context(kernels="fused"):
+        found = metrics.silhouette_samples(np.asfortranarray(X), labels, metric=metric)
+    expected = naive_silhouettes(X, labels, metric)
+    np.testing.assert_allclose(found, expected, atol=1e-5 if dtype == np.float32 else 1e-10)
+
+
+def test_a_small_budget_gives_the_same_silhouettes(backend, metric):
+    X, labels = labelled(n_rows=150, n_features=3)
+    with config_context(working_memory=0.03):
+        found = score(backend, metrics.silhouette_samples, X, labels, metric=metric)
+    expected = naive_silhouettes(X, labels, metric)
+    np.testing.assert_allclose(backend.host(found), expected, atol=backend.rtol())
+
+
+def test_threads_change_no_bit(metric):
+    X, labels = labelled(n_rows=5000)
+    found = []
+    for n_threads in (1, 2, 4):
+        with config_context(n_threads=n_threads):
+            found.append(metrics.silhouette_samples(X, labels, metric=metric).tobytes())
+    assert len(set(found)) == 1
+
+
+@pytest.mark.parametrize("kernels", ["portable", "fused"])
+def test_memory_stays_within_the_budget(kernels, metric):
+    X, labels = labelled(n_rows=3000, n_features=2, k=200)
+    with config_context(kernels=kernels, working_memory=4):
+        metrics.silhouette_score(X[:300], labels[:300], metric=metric)
+        tracemalloc.start()
+        metrics.silhouette_score(X, labels, metric=metric)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 4 * 2**20
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_silhouette_at_an_offset(backend, metric):
+    X = SIX + (1.7e9 if backend.has_float64 else 1e6)
+    found = score(backend, metrics.silhouette_score, X, HALVES, metric=metric)
+    assert found == pytest.approx(0.865657, abs=1e-6)
+
+
+@pytest.mark.parametrize("function", BY_LABELS)
+def test_an_offset_changes_no_score(backend, function):
+    backend.need_float64()
+    X, labels = labelled()
+    X = np.round(X * 64) / 64
+    expected = score(backend, function, X, labels)
+    # Davies-Bouldin measures to means that are rounded as the rows are, here to 2e-4.
+    rel = 1e-5 if function is metrics.davies_bouldin_score else 1e-9
+    assert score(backend, function, X + 1.7e12, labels) == pytest.approx(expected, rel=rel)
+
+
+def test_a_far_row_costs_the_others_no_digits(backend, metric):
+    X, labels = labelled(n_rows=100)
+    X[0], labels[0] = -1e15, 9
+    found = score(backend, metrics.silhouette_samples, X, labels, metric=metric)
+    expected = naive_silhouettes(X, labels, metric)
+    np.testing.assert_allclose(backend.host(found), expected, atol=backend.rtol())
+
+
+def test_singletons_and_gaps_in_labels(backend):
+    found = score(backend, metrics.silhouette_samples, [[0.0], [2], [9]], [5, 5, 40])
+    np.testing.assert_allclose(backend.host(found), [7 / 9, 5 / 7, 0], rtol=1e-6)
+
+
+def test_equal_rows_have_no_silhouette(backend, metric):
+    X = np.tile([0.1, 0.7, 0.3], (6, 1))
+    assert score(backend, metrics.silhouette_score, X, HALVES, metric=metric) == 0
+
+
+@pytest.mark.parametrize("X", [[0.0, 0, 0, 5, 5, 5], [0.1, 0.1, 0.1, 0.7, 0.7, 0.7]])
+def test_clusters_with_no_spread(backend, X):
+    X = np.array(X)[:, None]
+    assert score(backend, metrics.calinski_harabasz_score, X, HALVES) == math.inf
+    assert score(backend, metrics.davies_bouldin_score, X, HALVES) == 0
+    assert score(backend, metrics.inertia, X, HALVES) == 0
+
+
+def test_davies_bouldin_ignores_units_and_punishes_a_shared_mean(backend):
+    assert score(backend, metrics.davies_bouldin_score, SIX * 1e-10, HALVES) == pytest.approx(
+        2 / 15
+    )
+    rings = [[-1.0], [1], [-5], [5]]
+    assert score(backend, metrics.davies_bouldin_score, rings, [0, 0, 1, 1]) == math.inf
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_inertia_and_distortion(backend, metric, weighted):
+    X, labels = labelled()
+    weights = np.random.default_rng(0).integers(4, size=len(X)) if weighted else np.ones(len(X))
+    options = {"metric": metric, "sample_weight": backend.array(weights) if weighted else None}
+    centers = np.array(
+        [oracle.center(X[labels == c], weights[labels == c], metric) for c in range(5)]
+    )
+    expected = oracle.costs(X, centers, metric)[np.arange(len(X)), labels] @ weights
+    found = score(backend, metrics.inertia, X, labels, **options)
+    assert found == pytest.approx(expected, rel=backend.rtol())
+    expected = np.average(oracle.distances(X, centers, metric).min(axis=1), weights=weights)
+    found = metrics.distortion(backend.array(X), centers, **options)
+    assert found == pytest.approx(expected, rel=backend.rtol())
+
+
+def test_within_cluster_variation_is_the_sum_over_pairs(backend):
+    X, labels = labelled()
+    clusters = [X[labels == cluster] for cluster in range(5)]
+    expected = [oracle.costs(rows, rows).sum() / len(rows) for rows in clusters]
+    each = score(backend, metrics.within_cluster_variation, X, labels, per_cluster=True)
+    np.testing.assert_allclose(backend.host(each), expected, rtol=backend.rtol())
+    total = score(backend, metrics.within_cluster_variation, X, labels)
+    assert total == pytest.approx(sum(expected), rel=backend.rtol())
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        list("aaabbb"),
+        [-3, -3, -3, 8, 8, 8],
+        [True] * 3 + [False] * 3,
+        [1] * 3 + ["1"] * 3,
+        [2**53] * 3 + [2**53 + 1] * 3,
+        np.array([2**64 - 1] * 3 + [2**64 - 2] * 3, np.uint64),
+        np.array([0.5] * 3 + [1.0] * 3),
+        np.array(HALVES)[:, None],
+        np.array(["2024-01-01"] * 3 + ["2025-01-01"] * 3, "datetime64[ns]"),
+        pd.Series(list("bbbaaa"), dtype=pd.CategoricalDtype(list("abc")), index=range(6, 0, -1)),
+        pl.Series(list("bbbaaa")),
+    ],
+    ids=lambda labels: type(labels).__name__,
+)
+def test_labels_of_any_type(backend, labels):
+    assert metrics.silhouette_score(backend.array(SIX), labels) == pytest.approx(0.865657, abs=1e-6)
+    assert metrics.adjusted_rand_score(labels, backend.array(HALVES)) == 1
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [0, 0, None, 1, 1, 1],
+        np.array([0, 0, np.nan, 1, 1, 1]),
+        pd.Series(["a", "a", None, "b", "b", "b"], dtype="string"),
+        pd.Series([0, 0, None, 1, 1, 1], dtype="Int64"),
+        np.ma.masked_equal([0, 0, 9, 1, 1, 1], 9),
+    ],
+    ids=lambda labels: type(labels).__name__,
+)
+def test_a_missing_label_is_named(labels):
+    with pytest.raises(ValueError, match="labels has a missing value at row 2"):
+        metrics.inertia(SIX, labels)
+
+
+@pytest.mark.parametrize("function", BY_LABELS)
+def test_bad_input_is_refused(function):
+    with pytest.raises(ValueError, match="6 rows, but there are 5 labels"):
+        function(SIX, HALVES[1:])
+    with pytest.raises(ValueError, match="one label per row"):
+        function(SIX, np.zeros((6, 2)))
+    with pytest.raises(ValueError, match=r"NaN .* row 1"):
+        function(np.where(SIX == 1, np.nan, SIX), HALVES)
+    with pytest.raises(ValueError, match="Rescale"):
+        function((SIX * 1e-25).astype(np.float32), HALVES)
+
+
+@pytest.mark.parametrize("function", BY_LABELS[2:])
+@pytest.mark.parametrize("labels", [[0] * 6, range(6)])
+def test_comparing_needs_other_clusters_and_fellow_rows(function, labels):
+    with pytest.raises(ValueError, match="Valid values are 2 to n_samples - 1"):
+        function(SIX, labels)
+
+
+def test_distortion_checks_its_centres():
+    with pytest.raises(ValueError, match="X has 1 features, but centers has 2"):
+        metrics.distortion(SIX, [[0, 1]])
+    with pytest.raises(ValueError, match="centers contains NaN"):
+        metrics.distortion(SIX, [[np.nan]])
+    frame = pd.DataFrame({"a": [0, 1], "b": [2, 3]})
+    with pytest.raises(ValueError, match="centers has the columns"):
+        metrics.distortion(frame, frame[["b", "a"]])
+
+
+@pytest.mark.parametrize(
+    ("truth", "majorities"), [([-3, -3, 8, 8, 5], {0: -3, 1: 5}), (list("bbaac"), {0: "a", 1: "c"})]
+)
+def test_labels_are_not_indices(backend, truth, majorities):
+    labels = backend.array([0, 0, 0, 0, 1])
+    assert metrics.purity(truth, labels) == 0.6
+    assert metrics.clustering_error(truth, labels) == 0.4
+    assert metrics.majority_labels(truth, labels) == majorities
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "k"), [(1, 1), (9, 1), (500, 7), (200_000, 2), (99_000, 99_000)]
+)
+def test_adjusted_rand_equals_scikit_learns(backend, n_rows, k):
+    random = np.random.default_rng(0)
+    truth = random.integers(k, size=n_rows)
+    labels = np.where(random.random(n_rows) < 0.5, truth, random.integers(k, size=n_rows))
+    found = metrics.adjusted_rand_score(backend.array(truth), backend.array(labels))
+    assert found == pytest.approx(peer.adjusted_rand_score(truth, labels), rel=1e-12)
+
+
+def test_an_estimate_is_exact_on_few_rows(backend, metric):
+    X, labels = labelled(n_rows=60)
+    found = score(backend, metrics.silhouette_estimate, X, labels, metric=metric)
+    assert found.low == found.value == found.high
+    assert found.value == pytest.approx(naive_silhouettes(X, labels, metric).mean(), rel=1e-4)
+
+
+def test_an_estimate_is_near_and_repeatable(backend, metric):
+    X, labels = labelled(n_rows=600)
+    options = {"metric": metric, "sample_size": 200, "random_state": 0}
+    found = score(backend, metrics.silhouette_estimate, X, labels, **options)
+    assert found.low < naive_silhouettes(X, labels, metric).mean() < found.high < found.low + 0.08
+    assert found == score(backend, metrics.silhouette_estimate, X, labels, **options)
+
+
+def test_an_estimate_misses_no_cluster(backend):
+    X = np.append(np.linspace(0, 1, 998), [50, 51])[:, None]
+    labels = np.repeat([0, 1], [998, 2])
+    for seed in range(5):
+        options = {"sample_size": 50, "random_state": seed}
+        found = score(backend, metrics.silhouette_estimate, X, labels, **options)
+        assert found.value == pytest.approx(0.993, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "gap", "n_wrong"),
+    [([700, 700, 600], 2, 0), ([1900, 90, 10], 3, 0), ([1000, 1000], 100, 20), ([40] * 50, 4, 0)],
+)
+def test_the_interval_holds(sizes, gap, n_wrong):
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    X = np.random.default_rng(0).normal(size=(len(labels), 2)) + gap * labels[:, None]
+    labels[:n_wrong] = 1
+    exact = metrics.silhouette_score(X, labels)
+    trials = [
+        metrics.silhouette_estimate(X, labels, sample_size=200, random_state=seed)
+        for seed in range(200)
+    ]
+    assert np.mean([low <= exact <= high for _, low, high in trials]) >= 0.92
+    assert np.mean([value for value, *_ in trials]) == pytest.approx(exact, abs=0.003)
