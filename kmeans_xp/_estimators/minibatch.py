@@ -1,0 +1,320 @@
+"""The `MiniBatchKMeans` estimator."""
+
+import warnings
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from kmeans_xp._arguments import Seed, as_generator, check_choice, check_integer, check_number
+from kmeans_xp._backend.arrays import Array, HostArray, Place, to_host
+from kmeans_xp._backend.metric import Metric, find_metric
+from kmeans_xp._backend.primitives.sums import COST, SIZE
+from kmeans_xp._data.columns import column_means
+from kmeans_xp._data.rows import Rows
+from kmeans_xp._estimators.model import Model
+from kmeans_xp._estimators.progress import progress_bar
+from kmeans_xp._estimators.space import Space
+from kmeans_xp._estimators.starts import count_starts, draw_start
+from kmeans_xp._estimators.training import Training, open_training
+from kmeans_xp._solver.centers import Objective
+from kmeans_xp._solver.draws import Draws
+from kmeans_xp._solver.minibatch import Batch, Running, Schedule, Stop, descend
+from kmeans_xp._solver.partition import Partition
+from kmeans_xp.exceptions import ConvergenceWarning
+
+_REASONS = {"tol": "small centers change", "max_no_improvement": "lack of improvement in inertia"}
+
+
+class MiniBatchKMeans(Model):
+    """k-means from small batches of rows: for streams, or for a quick approximate fit.
+
+    Each centre is the running mean of all the rows that it has been given.
+
+    Parameters
+    ----------
+    n_clusters : int
+    metric : {"euclidean", "cosine"}
+    init : {"auto", "k-means++", "random", "gaussian"}, array, fitted model or callable
+        As for `KMeans`. "auto" searches for a good optimum.
+    n_init : int or "auto"
+        Starts to try, of which the best is run. "auto" is 3 for "random" and callables, else 1.
+    max_iter : int
+        The most batches in `fit`, counted in passes over the table.
+    batch_size : int
+        Rows per batch in `fit`, drawn by weight. A table that is no larger is its own batch.
+    tol : float
+        Stop when a batch moves the centres by less than this share of the inertia. 0 turns it off.
+    max_no_improvement : int or None
+        Stop when the batches' smoothed inertia has not fallen for this many. None turns it off.
+    init_size : int, optional
+        Rows to draw the start from. By default "auto" picks its own sample, and the other starts
+        take three batches.
+    reassignment_ratio : float
+        A centre with under this share of the heaviest one's weight is moved to split another
+        cluster, if that is expected to lower the inertia.
+    compute_labels : bool
+        Label the rows at the end. If False, there is no `labels_`, and `inertia_` and
+        `cluster_sizes_` are estimates from the batches.
+    random_state : int, Generator, RandomState or None
+    device : {None, "cpu", "cuda", "cuda:N", "auto"}
+    scale : {None, "standard", "auto"}
+        As for `KMeans`. In a stream, the first batch fixes the scaling.
+    verbose : int
+        Show a progress bar in `fit`, and say why it stopped.
+
+    Attributes
+    ----------
+    cluster_centers_ : array of shape (n_clusters, n_features)
+    cluster_weights_ : array of shape (n_clusters,)
+        The weight of the rows behind each centre, which slows its further movement.
+    labels_, inertia_, cluster_sizes_
+        As for `KMeans`, over the rows of the last call.
+    n_steps_ : int
+        The batches taken in.
+    n_iter_ : int
+        The passes over the table that `fit` began; 0 for a model that only saw a stream.
+    converged_ : bool
+        Whether `fit` was the last call, and stopped before `max_iter`.
+    backend_, metric_, n_features_in_, feature_names_in_, column_names_, feature_scales_
+        As for `KMeans`.
+    feature_means_ : NumPy array of shape (n_features,)
+        An estimate, unless `fit` was the last call and labelled the rows.
+
+    Examples
+    --------
+    >>> model = MiniBatchKMeans(2, init=[[0.0], [10.0]])
+    >>> for batch in ([[0.0], [10.0]], [[2.0], [12.0]]):
+    ...     _ = model.partial_fit(batch)
+    >>> model.cluster_centers_.tolist()
+    [[1.0], [11.0]]
+    """
+
+    cluster_weights_: Array
+    n_steps_: int
+    _remainders: Array
+    """From the centres to the running means. In float32 centres, small updates would be lost."""
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        metric: str = "euclidean",
+        init: Any = "auto",
+        n_init: int | str = "auto",
+        max_iter: int = 100,
+        batch_size: int = 1024,
+        tol: float = 0.0,
+        max_no_improvement: int | None = 10,
+        init_size: int | None = None,
+        reassignment_ratio: float = 0.01,
+        compute_labels: bool = True,
+        random_state: Seed = None,
+        device: str | None = None,
+        scale: str | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.tol = tol
+        self.max_no_improvement = max_no_improvement
+        self.init_size = init_size
+        self.reassignment_ratio = reassignment_ratio
+        self.compute_labels = compute_labels
+        self.random_state = random_state
+        self.device = device
+        self.scale = scale
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of `X` from random batches, forgetting any earlier call.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+        """
+        metric, random = self._check_parameters(), as_generator(self.random_state)
+        n_starts = count_starts(self.init, self.n_init, random_starts=3)
+        with self._open(X, sample_weight, metric) as training:
+            rows, draws = training.rows, Draws(training.rows, random)
+            running = self._start(training, draws, n_starts, random, settled=True)
+            size = min(int(self.batch_size), rows.n_rows)
+            rules = self.tol, self.max_no_improvement, self.reassignment_ratio
+            schedule = Schedule(size, int(self.max_iter) * rows.n_rows // size, *rules)
+            with progress_bar(self.verbose, type(self).__name__, unit="batch") as tick:
+                observe = None if tick is None else lambda cost: tick(f"mean cost={cost:.6g}")
+                running, cost, stop = descend(draws, metric, running, schedule, observe)
+            results = _resumable(rows, training.space, running, training.table.dtype)
+            if self.compute_labels:
+                partition = Partition(rows, metric, training.to_points(results["cluster_centers_"]))
+                results |= training.results(partition)
+                means = training.means(partition)
+            else:
+                sizes = running.weights * (rows.n_rows / rows.plan.xp.sum(running.weights))
+                results |= _describe(rows, sizes + 0.5, metric.objective(cost) * draws.total_weight)
+                means = _estimate_means(draws.sample(size), training.space, running)
+        self._report(stop, running.n_steps)
+        n_iter = -(-running.n_steps * size // rows.n_rows)
+        return self._store(
+            training.space, means, n_iter_=n_iter, converged_=stop != "max_iter", **results
+        )
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Take in `X` as one batch. A call that fails leaves the model as it was.
+
+        The first batch also gives the start, so it should be a fair sample of the stream, with
+        at least `n_clusters` rows.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+        """
+        if not self.__sklearn_is_fitted__():
+            metric, random = self._check_parameters(), as_generator(self.random_state)
+            n_starts = count_starts(self.init, self.n_init, random_starts=3)
+            with self._open(X, sample_weight, metric) as training:
+                running = self._start(training, Draws(training.rows, random), n_starts, random)
+                return self._step(training.rows, training.space, running, training.table.dtype)
+        space, centers = self._space(), self.cluster_centers_
+        with space._open(X, centers, sample_weight) as (rows, points):
+            put, wide = rows.plan.place.put, rows.plan.place.wide
+            means = put(points, wide) + put(self._remainders, wide)
+            running = Running(means, put(self.cluster_weights_, wide), self.n_steps_)
+            single = centers.dtype == Place.of(centers).xp.float32
+            return self._step(
+                rows, space, running, "float32" if single else rows.plan.home.wide_name
+            )
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return the labels of `X`."""
+        self.fit(X, sample_weight=sample_weight)
+        return self.labels_ if self.compute_labels else self.predict(X)
+
+    def set_partial_fit_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Under scikit-learn's metadata routing, ask for weights in `partial_fit`."""
+        return self._request_weights("partial_fit", sample_weight)
+
+    def _check_parameters(self) -> Metric:
+        for name in ("n_clusters", "max_iter", "batch_size"):
+            check_integer(name, getattr(self, name))
+        for name, least in (("init_size", 1), ("max_no_improvement", 0)):
+            if getattr(self, name) is not None:
+                check_integer(f"{name}, if not None,", getattr(self, name), least)
+        check_number("tol", self.tol)
+        check_number("reassignment_ratio", self.reassignment_ratio)
+        check_choice("compute_labels", self.compute_labels, (False, True))
+        if not isinstance(self.verbose, bool | np.bool_):
+            check_integer("verbose", self.verbose, least=0)
+        metric = find_metric(self.metric)
+        if metric.center != "mean":
+            raise ValueError(
+                f"metric={self.metric!r} needs medians, which cannot be kept up batch by batch. "
+                "KMeans finds them exactly, on files and Dask arrays too."
+            )
+        return metric
+
+    def _open(self, X: Any, weights: Any, metric: Metric) -> AbstractContextManager[Training]:
+        options = {"scale": self.scale, "device": self.device}
+        return open_training(
+            X, weights, int(self.n_clusters), metric, owner=type(self).__name__, **options
+        )
+
+    def _sample_size(self, n_rows: int) -> int:
+        n_clusters, size = int(self.n_clusters), self.init_size
+        if size is None:
+            size = 3 * self.batch_size if 3 * self.batch_size >= n_clusters else 3 * n_clusters
+        elif size < n_clusters:
+            size = 3 * n_clusters
+            message = (
+                f"init_size={self.init_size} should be larger than n_clusters={n_clusters}. "
+                f"Using {size}."
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+        return min(int(size), n_rows)
+
+    def _start(
+        self,
+        training: Training,
+        draws: Draws,
+        n_starts: int,
+        random: np.random.Generator,
+        settled: bool = False,
+    ) -> Running:
+        """The best of `n_starts`. With `settled`, the search's centres come with their weight."""
+        metric, n_clusters = training.space.metric, int(self.n_clusters)
+        place = training.rows.plan.place
+        sample = draws.sample(self._sample_size(training.rows.n_rows))
+        searches = isinstance(self.init, str) and self.init == "auto"
+        source = training if searches and self.init_size is None else replace(training, rows=sample)
+        starts = (
+            draw_start(source, Objective(metric), self.init, n_clusters, random)
+            for _ in range(n_starts)
+        )
+        best = min((Partition(sample, metric, start) for start in starts), key=Partition.inertia)
+        weights = place.full(n_clusters, 0, place.wide)
+        if searches and settled:
+            weights = best.weights + draws.mean_weight
+        return Running(best.points, weights)
+
+    def _step(self, rows: Rows, space: Space, running: Running, dtype: str) -> Self:
+        batch = Batch(rows, space.metric, running)
+        running = batch.absorb(self.reassignment_ratio)
+        results = _resumable(rows, space, running, dtype)
+        if self.compute_labels:
+            points = space.to_points(rows.plan, results["cluster_centers_"], rows.dtype)
+            labels, sizes, inertia = batch.relabel(points)
+            results["labels_"] = rows.join(labels)
+        else:
+            sizes, inertia = batch.totals[:, SIZE], space.metric.objective(batch.total(COST))
+        results |= _describe(rows, sizes, inertia)
+        means, n_iter = _estimate_means(rows, space, running), getattr(self, "n_iter_", 0)
+        return self._store(space, means, n_iter_=n_iter, converged_=False, **results)
+
+    def _report(self, stop: Stop, n_steps: int) -> None:
+        if stop != "max_iter":
+            if self.verbose:
+                print(f"Converged ({_REASONS[stop]}) at step {n_steps}")
+        elif self.tol or self.max_no_improvement is not None:
+            advice = f"No convergence within max_iter={self.max_iter}. Raise max_iter or tol."
+            warnings.warn(advice, ConvergenceWarning, stacklevel=3)
+
+
+def _resumable(rows: Rows, space: Space, running: Running, dtype: str) -> dict[str, Any]:
+    """The attributes from which `partial_fit` goes on."""
+    plan = rows.plan
+    centers = space.to_centers(plan, space.metric.embed(plan.xp, running.means), dtype)
+    return {
+        "cluster_centers_": centers,
+        "cluster_weights_": plan.home.put(running.weights),
+        "n_steps_": running.n_steps,
+        "_remainders": plan.home.put(
+            running.means - space.to_points(plan, centers, plan.place.wide)
+        ),
+    }
+
+
+def _describe(rows: Rows, sizes: Array, inertia: float) -> dict[str, Any]:
+    home = rows.plan.home
+    return {
+        "cluster_sizes_": home.put(sizes, home.index),
+        "inertia_": inertia,
+        "backend_": rows.plan.description,
+    }
+
+
+def _estimate_means(batch: Rows, space: Space, running: Running) -> HostArray:
+    if space.scaling is not None:
+        return space.scaling.means
+    if space.metric.unit:
+        return column_means(batch)
+    weights = to_host(running.weights)
+    return np.asarray(weights / weights.sum() @ to_host(running.means), np.float64)

@@ -1,0 +1,127 @@
+"""Mini-batch k-means: each centre is the running mean of all the rows that it has been given."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+from typing import Literal, NamedTuple, TypeAlias
+
+from kmeans_xp._backend.arrays import Array
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.metric import Metric
+from kmeans_xp._backend.plan import Plan
+from kmeans_xp._backend.primitives.assignment import State, Step, advance
+from kmeans_xp._backend.primitives.sums import COST, SIZE, WEIGHT, own_costs
+from kmeans_xp._data.rows import Kept, Rows
+from kmeans_xp._solver.draws import Draws
+from kmeans_xp._solver.reassign import reassign_starved
+
+Stop: TypeAlias = Literal["tol", "max_no_improvement", "max_iter"]
+
+
+class Running(NamedTuple):
+    """All that mini-batch k-means remembers, in the widest type."""
+
+    means: Array
+    """Of the embedded rows."""
+    weights: Array
+    n_steps: int = 0
+
+
+class Batch:
+    """Some rows, at the nearest of the running means."""
+
+    def __init__(self, rows: Rows, metric: Metric, running: Running) -> None:
+        self.rows, self._metric, self._running = rows, metric, running
+        self._anchors = metric.embed(rows.plan.xp, running.means)
+        self._centers = rows.plan.place.put(self._anchors, rows.dtype)
+        step = Step(self._centers, running.weights * 0, self._anchors)
+        self._states, totals = rows.update(partial(_assign, metric, step))
+        self.totals: Array = reduce(add, totals)
+        """As from `cluster_totals`."""
+
+    def total(self, column: int) -> float:
+        return float(self.rows.plan.xp.sum(self.totals[:, column]))
+
+    def absorb(self, reassignment_ratio: float) -> Running:
+        """The running means, with these rows added."""
+        xp, metric = self.rows.plan.xp, self._metric
+        means, weights, n_steps = self._running
+        sums, weights = self.totals[:, :SIZE], weights + self.totals[:, WEIGHT]
+        if metric.unit:
+            sums = sums + self.totals[:, WEIGHT:COST] * (self._anchors - means)
+        means = means + sums / xp.where(weights > 0, weights, 1.0)[:, None]
+        if metric.unit:
+            # Where rows cancel out, every direction is as good as the one the centre has.
+            least = float(xp.finfo(means.dtype).eps)
+            lost = xp.vecdot(means, means) < least**2
+            means = xp.where(lost[:, None], self._anchors * least, means)
+        # Starved centres show early, so they are looked for ever more rarely.
+        if reassignment_ratio and (n_steps.bit_count() <= 1 or n_steps % 32 == 0):
+            means, weights = reassign_starved(self.rows, metric, means, weights, reassignment_ratio)
+        return Running(means, weights, n_steps + 1)
+
+    def relabel(self, centers: Array) -> tuple[Kept, Array, float]:
+        """The labels, cluster sizes and inertia at centres near the old ones. Call it once."""
+        plan, metric = self.rows.plan, self._metric
+        xp, wide = plan.xp, plan.place.wide
+        moves = metric.embed(xp, plan.place.put(centers, wide))
+        moves = moves - metric.embed(xp, plan.place.put(self._centers, wide))
+        step = Step(centers, xp.sqrt(xp.vecdot(moves, moves)), self._anchors)
+        labels, found = self.rows.update(partial(_relabel, metric, step), self._states)
+        sizes = reduce(add, [change for change, _ in found], self.totals[:, SIZE])
+        return labels, sizes, float(metric.objective(sum(cost for _, cost in found)))
+
+
+def _assign(metric: Metric, step: Step, plan: Plan, block: Block) -> tuple[State, Array]:
+    state, changes = advance(plan, block, metric, step, None)
+    return state, changes.totals
+
+
+def _relabel(
+    metric: Metric, step: Step, plan: Plan, block: Block, state: State
+) -> tuple[Array, tuple[Array, float]]:
+    state, changes = advance(plan, block, metric, step, state)
+    costs = own_costs(plan, block.values, metric, step.centers, state.labels)
+    cost = plan.xp.sum(costs) if block.weights is None else costs @ block.weights
+    return state.labels, (changes.totals[:, SIZE], float(cost))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    batch_size: int
+    most_steps: int
+    tol: float
+    max_no_improvement: int | None
+    reassignment_ratio: float
+
+
+def descend(
+    draws: Draws,
+    metric: Metric,
+    running: Running,
+    schedule: Schedule,
+    observe: Callable[[float], None] | None = None,
+) -> tuple[Running, float, Stop]:
+    """Take in random batches. Also returns the recent batches' mean cost per unit of weight."""
+    rows, xp = draws.rows, draws.rows.plan.xp
+    smoothed, lowest, n_stalled = 0.0, math.inf, 0
+    batches = draws.batches(schedule.batch_size)
+    for step in range(1, schedule.most_steps + 1):
+        batch = Batch(next(batches), metric, running)
+        before, running = running, batch.absorb(schedule.reassignment_ratio)
+        # A plain mean at first, and in the end one over about half an epoch.
+        share = min(1, max(1 / step, 2 * schedule.batch_size / (rows.n_rows + 1)))
+        smoothed += share * (batch.total(COST) / batch.total(WEIGHT) - smoothed)
+        if observe:
+            observe(smoothed)
+        if schedule.tol:
+            moves = metric.embed(xp, running.means) - metric.embed(xp, before.means)
+            gain = xp.vecdot(moves, moves) @ running.weights / xp.sum(running.weights)
+            if float(gain) <= schedule.tol * smoothed:
+                return running, smoothed, "tol"
+        n_stalled, lowest = (0, smoothed) if smoothed < lowest else (n_stalled + 1, lowest)
+        if schedule.max_no_improvement is not None and n_stalled >= schedule.max_no_improvement:
+            return running, smoothed, "max_no_improvement"
+    return running, smoothed, "max_iter"
