@@ -2,6 +2,7 @@
 
 from kmeans_xp._backend.arrays import Array
 from kmeans_xp._backend.plan import Plan, make_plan, pass_work
+from kmeans_xp._data.device import DeviceRows
 from kmeans_xp._data.local import LocalRows, Reading
 from kmeans_xp._data.rows import Rows
 from kmeans_xp._data.table import Table
@@ -13,4 +14,4 @@ def plan_for(table: Table, n_points: int, device: str | None = None) -> Plan:
 
 
 def open_rows(plan: Plan, table: Table, reading: Reading, weights: Array | None = None) -> Rows:
-    return LocalRows(plan, table, reading, weights)
+    return (LocalRows if plan.place.on_host else DeviceRows)(plan, table, reading, weights)
