@@ -31,30 +31,47 @@ def _recognise(data: Any, name: str) -> Table:
         return scan(data)
     if isinstance(data, np.memmap) and data.filename:
         name = f"{name} (mapped from {data.filename})"
-    if _is_sparse(data):
-        raise TypeError(f"{name} is sparse, and only dense data is supported. Make it dense first.")
+    if is_dask(data):
+        from kmeans_xp._data.dask_table import DaskTable
+
+        return DaskTable(data, name)
+    refuse_sparse(data, name)
     if not isinstance(data, list | tuple) and not is_array(data):
         from kmeans_xp._data.frames import frame_table
 
         if (table := frame_table(data, name)) is not None:
             return table
     values = as_real_array(data, name)
+    check_two_dimensions(values, name)
+    return ArrayTable(values, name)
+
+
+def check_two_dimensions(values: Any, name: str) -> None:
     if values.ndim != 2:
         raise ValueError(
             f"Expected a 2D array for {name}, got a {values.ndim}D array of shape "
             f"{tuple(values.shape)}. Reshape your data: reshape(-1, 1) makes it one feature, "
             "and reshape(1, -1) one sample."
         )
-    return ArrayTable(values, name)
 
 
-def _is_sparse(data: Any) -> bool:
-    sparse = sys.modules.get("scipy.sparse")
-    return bool(sparse and sparse.issparse(data)) or getattr(data, "is_sparse", False) is True
+def is_dask(data: Any) -> bool:
+    """Whether `data` is a Dask array, data frame or series."""
+    return "dask" in sys.modules and hasattr(type(data), "__dask_keys__") and hasattr(data, "_meta")
+
+
+def refuse_sparse(data: Any, name: str) -> None:
+    scipy = sys.modules.get("scipy.sparse")
+    if (scipy and scipy.issparse(data)) or getattr(data, "is_sparse", False) is True:
+        raise TypeError(f"{name} is sparse, and only dense data is supported. Make it dense first.")
 
 
 def as_real_array(data: Any, name: str) -> Array:
     """`data` as an array of real numbers of any shape, in its own library if it has one."""
+    if is_dask(data):
+        from kmeans_xp._data.dask_table import with_known_chunks
+
+        data = with_known_chunks(data)
     if is_array(data) and not isinstance(data, np.ndarray | np.generic):
         if Place.of(data).xp.isdtype(data.dtype, "complex floating"):
             raise ValueError(f"Complex data not supported in {name}.")

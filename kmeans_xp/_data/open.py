@@ -1,11 +1,17 @@
 """The one way in: a plan for a table, and its rows in blocks."""
 
+from typing import TYPE_CHECKING, cast
+
 from kmeans_xp._backend.arrays import Array
 from kmeans_xp._backend.plan import Plan, make_plan, pass_work
 from kmeans_xp._data.device import DeviceRows
+from kmeans_xp._data.inputs import is_dask
 from kmeans_xp._data.local import LocalRows, Reading
 from kmeans_xp._data.rows import Rows
 from kmeans_xp._data.table import Table
+
+if TYPE_CHECKING:
+    from kmeans_xp._data.dask_table import DaskTable
 
 
 def plan_for(table: Table, n_points: int, device: str | None = None) -> Plan:
@@ -14,4 +20,10 @@ def plan_for(table: Table, n_points: int, device: str | None = None) -> Plan:
 
 
 def open_rows(plan: Plan, table: Table, reading: Reading, weights: Array | None = None) -> Rows:
+    if is_dask(getattr(table, "values", None)):
+        from kmeans_xp._data.dask_rows import DaskRows
+
+        return DaskRows(plan, cast("DaskTable", table), reading, weights)
+    if weights is not None and is_dask(weights):
+        weights = weights.compute()
     return (LocalRows if plan.place.on_host else DeviceRows)(plan, table, reading, weights)

@@ -1,0 +1,90 @@
+"""Builds and runs Dask graphs that have one task per block."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+import dask
+from dask.base import get_scheduler, optimize
+from dask.core import flatten
+from dask.task_spec import DataNode, Task, TaskRef
+
+Graph = dict[Any, Any]
+
+
+@dataclass(frozen=True)
+class Shares:
+    """A value for each block: a key of `graph`, or a call on such keys."""
+
+    graph: Graph
+    nodes: list[Any]
+
+    @staticmethod
+    def of_chunks(array: Any) -> "Shares":
+        """The chunks of an array that is split by rows only, leaving out empty ones."""
+        (array,) = optimize(array)  # type: ignore[no-untyped-call]
+        keys = zip(flatten(array.__dask_keys__()), array.chunks[0], strict=True)
+        return Shares(dict(array.dask), [TaskRef(key) for key, length in keys if length])
+
+    @staticmethod
+    def constants(values: Iterable[Any]) -> "Shares":
+        return Shares({}, list(values))
+
+    def only(self, blocks: Iterable[int]) -> "Shares":
+        return Shares(self.graph, [self.nodes[block] for block in blocks])
+
+    def named(self, prefix: str) -> "Shares":
+        """Make each call a task of its own. Dask learns how long tasks take by their prefix."""
+        name = f"kmeans_xp_{prefix}-{uuid4().hex}"
+        tasks = {(name, i): Task((name, i), _same, node) for i, node in enumerate(self.nodes)}
+        return Shares(self.graph | tasks, [TaskRef(key) for key in tasks])
+
+    @property
+    def keys(self) -> list[Any]:
+        return [node.key for node in self.nodes]
+
+
+def each(function: Callable[..., Any], *arguments: Shares) -> Shares:
+    """`function` of each block's arguments. It will run inside whichever task uses its result."""
+    graph: Graph = {}
+    for shares in arguments:
+        graph |= shares.graph
+    by_block = zip(*(shares.nodes for shares in arguments), strict=True)
+    return Shares(graph, [Task(None, function, *nodes) for nodes in by_block])
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+_NOTHING = Shares({}, [])
+
+
+class Scheduler:
+    """Whichever scheduler Dask would use for an array."""
+
+    def __init__(self, array: Any, n_threads: int) -> None:
+        self._get: Any = get_scheduler(collections=[array])
+        self._client: Any = getattr(self._get, "__self__", None)
+        self._n_threads = n_threads
+        self.is_cluster = hasattr(self._client, "gather")
+
+    def hold(self, shares: Shares) -> Shares:
+        return self.run(_NOTHING, shares)[0]
+
+    def run(self, fetch: Shares, hold: Shares = _NOTHING) -> tuple[Shares, list[Any]]:
+        """Compute both, which must be keys. `hold` stays where it is made, and `fetch` comes here.
+
+        Nothing is ever scattered to a cluster, so it can compute again whatever it loses.
+        """
+        graph, keys, count = hold.graph | fetch.graph, hold.keys + fetch.keys, len(hold.nodes)
+        if self.is_cluster:
+            found = self._get(graph, keys, sync=False)
+            held, fetched = found[:count], self._client.gather(found[count:])
+        else:
+            found = self._get(
+                graph, keys, num_workers=dask.config.get("num_workers", self._n_threads)
+            )
+            held, fetched = map(DataNode, keys, found[:count]), found[count:]
+        return Shares(dict(zip(hold.keys, held, strict=True)), hold.nodes), list(fetched)
