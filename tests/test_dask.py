@@ -249,7 +249,7 @@ def test_only_small_things_travel_and_each_task_has_one_thread(client, monkeypat
 def test_a_fit_survives_the_death_of_a_worker(client, monkeypatch):
     def fit():
         with config_context(kernels="fused"):
-            return KMeans(5, init=np.eye(5, 4), tol=2e-4).fit(source)
+            return KMeans(5, init=np.eye(5, 4) + 1, tol=1e-3).fit(source)
 
     source = da.random.default_rng(0).normal(size=(40_000, 4), chunks=(5000, 4))
     expected, run, calls = fit(), Scheduler.run, itertools.count()

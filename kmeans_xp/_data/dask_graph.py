@@ -23,7 +23,7 @@ class Shares:
     @staticmethod
     def of_chunks(array: Any) -> "Shares":
         """The chunks of an array that is split by rows only, leaving out empty ones."""
-        (array,) = optimize(array)  # type: ignore[no-untyped-call]
+        (array,) = optimize(array)
         keys = zip(flatten(array.__dask_keys__()), array.chunks[0], strict=True)
         return Shares(dict(array.dask), [TaskRef(key) for key, length in keys if length])
 
