@@ -1,9 +1,9 @@
 import math
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from sklearn import metrics as peer
 
@@ -58,7 +58,7 @@ def test_linear_scores_equal_scikit_learns(backend, name, dtype):
 
 @pytest.mark.parametrize(
     ("n_rows", "n_features", "k"),
-    [(3, 1, 2), (65, 2, 60), (1025, 3, 4), (1601, 1, 700), (2100, 5, 9)],
+    [(3, 1, 2), (65, 2, 60), (1025, 3, 4), (1601, 6, 700), (2100, 5, 9)],
 )
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_kernels_at_the_edges_of_tiles_and_parts(n_rows, n_features, k, dtype, metric):
@@ -123,6 +123,15 @@ def test_a_far_row_costs_the_others_no_digits(backend, metric):
     found = score(backend, metrics.silhouette_samples, X, labels, metric=metric)
     expected = naive_silhouettes(X, labels, metric)
     np.testing.assert_allclose(backend.host(found), expected, atol=backend.rtol())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_tight_clusters_far_apart_lose_no_digits(backend, dtype):
+    X, labels = labelled(n_rows=200, n_features=8)
+    X = (X + 1e4 * np.arange(4).repeat(50)[:, None]).astype(dtype if backend.has_float64 else "f4")
+    labels = 2 * np.arange(4).repeat(50) + labels % 2
+    found = backend.host(score(backend, metrics.silhouette_samples, X, labels))
+    np.testing.assert_allclose(found, naive_silhouettes(X, labels), atol=backend.rtol(dtype) / 10)
 
 
 def test_singletons_and_gaps_in_labels(backend):
@@ -190,13 +199,38 @@ def test_within_cluster_variation_is_the_sum_over_pairs(backend):
         np.array(HALVES)[:, None],
         np.array(["2024-01-01"] * 3 + ["2025-01-01"] * 3, "datetime64[ns]"),
         pd.Series(list("bbbaaa"), dtype=pd.CategoricalDtype(list("abc")), index=range(6, 0, -1)),
-        pl.Series(list("bbbaaa")),
     ],
     ids=lambda labels: type(labels).__name__,
 )
 def test_labels_of_any_type(backend, labels):
     assert metrics.silhouette_score(backend.array(SIX), labels) == pytest.approx(0.865657, abs=1e-6)
     assert metrics.adjusted_rand_score(labels, backend.array(HALVES)) == 1
+
+
+def test_polars_frames_and_labels():
+    import polars as pl
+
+    found = metrics.silhouette_score(pl.DataFrame(SIX), pl.Series(list("bbbaaa")))
+    assert found == pytest.approx(0.865657, abs=1e-6)
+
+
+@pytest.mark.parametrize("source", ["dask", "file"])
+def test_rows_in_blocks_give_the_same_scores(source, tmp_path):
+    import dask.array as da
+
+    X, labels = labelled()
+    labels = 3 * labels - 4
+    np.save(tmp_path / "X.npy", X)
+    given = tmp_path / "X.npy", labels
+    if source == "dask":
+        given = da.from_array(X, ((0, 100, 200), 6)), da.from_array(labels, 70)
+    estimate = partial(metrics.silhouette_estimate, sample_size=30, random_state=0)
+    estimates = [partial(estimate, metric=name) for name in ("euclidean", "manhattan", "cosine")]
+    with config_context(working_memory=0.05 if source == "file" else None):
+        for function in [*BY_LABELS, *estimates, metrics.silhouette_samples]:
+            np.testing.assert_allclose(function(*given), function(X, labels), rtol=1e-9)
+        assert metrics.distortion(given[0], X[:3]) == pytest.approx(metrics.distortion(X, X[:3]))
+    assert metrics.adjusted_rand_score(given[1], given[1]) == metrics.purity(labels, given[1]) == 1
 
 
 @pytest.mark.parametrize(

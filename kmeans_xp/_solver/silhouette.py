@@ -101,7 +101,7 @@ def _sums_over_blocks(
 ) -> Array:
     def of_block(plan: Plan, block: Block, *labels: Array) -> Array:
         n_rows, n_features = block.values.shape
-        step = max(1, plan.budget // 4 // (8 * n_features + 24 * len(labels) + 128))
+        step = max(1, plan.budget // 4 // (16 * n_features + 24 * len(labels) + 128))
         cuts = (slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step))
         parts = ((block.values[cut, :], [own[cut] for own in labels]) for cut in cuts)
         return reduce(iadd, (_mutual_sums(metric, edges, plan, *part, targets) for part in parts))

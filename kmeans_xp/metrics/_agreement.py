@@ -33,8 +33,9 @@ def _cross(truth: Any, labels: Any) -> _Crossing:
     if n_cells >= 2**31 or Place.of(known.codes) != place:
         place = HOST
     dtype = place.xp.int32 if n_cells < 2**31 else place.xp.int64
-    numbers = place.put(found.codes, dtype) * n_classes + place.put(known.codes, dtype)
-    cells, counts = map(to_host, place.xp.unique_counts(numbers))
+    with place.active():
+        numbers = place.put(found.codes, dtype) * n_classes + place.put(known.codes, dtype)
+        cells, counts = map(to_host, place.xp.unique_counts(numbers))
     return _Crossing(known, found, cells % n_classes, cells // n_classes, counts.astype(np.int64))
 
 

@@ -20,6 +20,11 @@ def encode(labels: Any, name: str = "labels") -> Coded:
     values = _as_vector(labels, name)
     if isinstance(values, np.ndarray) and values.dtype.kind not in "biuf":
         return _encode_objects(values, name)
+    with Place.of(values).active():
+        return _encode_numbers(values, name)
+
+
+def _encode_numbers(values: Array, name: str) -> Coded:
     place = Place.of(values)
     xp = place.xp
     distinct, counts = map(to_host, xp.unique_counts(values))
@@ -57,7 +62,7 @@ def _encode_objects(values: HostArray, name: str) -> Coded:
     found = list(dict.fromkeys(cells))
     for label in found:
         # NaN differs from itself, and pandas' NA does not even give a truth value.
-        if label is None or (label == label) not in _TRUE:
+        if label is None or (label == label) not in {True}:
             raise _missing(name, next(row for row, cell in enumerate(cells) if cell is label))
     with suppress(TypeError):
         found = sorted(found)
@@ -66,9 +71,6 @@ def _encode_objects(values: HostArray, name: str) -> Coded:
     example = np.empty(len(found), np.intp)
     example[codes] = np.arange(len(codes))
     return Coded(codes, values[example], np.bincount(codes))
-
-
-_TRUE = frozenset([True])
 
 
 def _missing(name: str, row: int) -> ValueError:
