@@ -56,6 +56,11 @@ class ParquetTable(StoredTable):
         self.shape = self._starts[-1], len(self.names)
         self.dtype = dtype or ("float32" if types == {pa.float32()} else "float64")
 
+    def edges(self, most_rows: int) -> list[int]:
+        # Blocks lie column after column. Were those a power of two apart, a row's cells would all
+        # compete for one set of the cache, which slows a pass by half.
+        return super().edges(most_rows - (most_rows + 16) % 32 if most_rows > 64 else most_rows)
+
     def _group_of(self, row: int) -> int:
         return bisect_right(self._starts, row) - 1
 
@@ -115,7 +120,12 @@ def _write(batch: Any, values: HostArray) -> None:
     for position, column in enumerate(batch.columns):
         numbers = column if pa.types.is_floating(column.type) else column.cast("double", safe=False)
         with np.errstate(over="ignore"):
-            values[:, position] = numbers.to_numpy(zero_copy_only=False)
+            values[:, position] = _as_numpy(numbers)
+
+
+def _as_numpy(numbers: Any) -> Any:
+    # `to_numpy` imports pandas, which takes longer than most fits.
+    return numbers.to_numpy(zero_copy_only=False) if numbers.null_count else np.from_dlpack(numbers)
 
 
 @contextmanager
