@@ -237,7 +237,7 @@ def test_what_cannot_be_scanned_is_explained(tmp_path):
 
 def test_a_table_that_fits_the_budget_is_decoded_once(tmp_path, monkeypatch):
     decoded, write = [], parquet._write
-    monkeypatch.setattr(parquet, "_write", lambda b, v: (decoded.append(len(b)), write(b, v)))
+    monkeypatch.setattr(parquet, "_write", lambda *a: (decoded.append(len(a[2])), write(*a)))
     assert KMeans(5, random_state=0).fit(save_parquet(tmp_path, X)).n_iter_ > 0
     assert sum(decoded) == len(X)
 

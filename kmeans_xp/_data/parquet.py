@@ -74,9 +74,9 @@ class ParquetTable(StoredTable):
                 while row < stop:
                     while end <= row:
                         end, batch = next(batches)
-                    piece = batch.slice(row - end + len(batch), stop - row)
-                    _write(piece, values[row - start : row - start + len(piece)])
-                    row += len(piece)
+                    first, count = row - end + len(batch), min(stop, end) - row
+                    _write(batch, slice(first, first + count), values[row - start :][:count])
+                    row += count
                 yield values
 
     def take(self, indices: HostArray) -> HostArray:
@@ -88,7 +88,7 @@ class ParquetTable(StoredTable):
             while done < len(rows):
                 end, batch = next(batches)
                 if (upto := int(np.searchsorted(rows, end))) > done:
-                    _write(batch.take(rows[done:upto] - end + len(batch)), values[done:upto])
+                    _write(batch, rows[done:upto] - end + len(batch), values[done:upto])
                     done = upto
         return np.asarray(values[np.argsort(order)])
 
@@ -115,12 +115,12 @@ class ParquetTable(StoredTable):
         return f"{super().locate(row, column)} ({where})"
 
 
-def _write(batch: Any, values: HostArray) -> None:
-    """Copy a batch into `values`. A null becomes NaN, which the check on values then names."""
+def _write(batch: Any, rows: slice | HostArray, values: HostArray) -> None:
+    """Copy a batch's rows to `values`. A null becomes NaN, which the check on values then names."""
     for position, column in enumerate(batch.columns):
         numbers = column if pa.types.is_floating(column.type) else column.cast("double", safe=False)
         with np.errstate(over="ignore"):
-            values[:, position] = _as_numpy(numbers)
+            values[:, position] = _as_numpy(numbers)[rows]
 
 
 def _as_numpy(numbers: Any) -> Any:
