@@ -90,6 +90,21 @@ def test_a_small_far_group_keeps_its_centre(seed):
         assert np.sort(model.cluster_centers_[:, 0]) == pytest.approx([0.5, 1000], abs=0.05)
 
 
+def test_two_starved_centres_do_not_both_leave_a_far_group():
+    values = np.random.default_rng(0).random((2000, 1))
+    values[:2, 0] = 1000, 1000.01
+    model = MiniBatchKMeans(3, init=[[0.5], [1000], [1000.01]]).partial_fit(values)
+    low, high, far = np.sort(model.cluster_centers_[:, 0])
+    assert 0 < low < high < 1
+    assert far == pytest.approx(1000.005)
+
+
+def test_a_table_of_one_batch_reaches_the_answer_of_lloyd():
+    model = MiniBatchKMeans(6, init=X[:6], reassignment_ratio=0).fit(X[:500])
+    assert model.converged_
+    assert_allclose(model.cluster_centers_, oracle.lloyd(X[:500], X[:6]))
+
+
 def test_fewer_distinct_rows_than_clusters(backend):
     values = backend.array([[1.0], [1], [1], [2], [2], [2]])
     assert MiniBatchKMeans(4, random_state=0).fit(values).inertia_ == 0

@@ -109,6 +109,9 @@ def descend(
     smoothed, lowest, n_stalled = 0.0, math.inf, 0
     batches = draws.batches(schedule.batch_size)
     for step in range(1, schedule.most_steps + 1):
+        if schedule.batch_size >= rows.n_rows:
+            # The same rows again replace their old assignment, which makes this a Lloyd step.
+            running = running._replace(weights=running.weights * 0)
         batch = Batch(next(batches), metric, running)
         before, running = running, batch.absorb(schedule.reassignment_ratio)
         # A plain mean at first, and in the end one over about half an epoch.

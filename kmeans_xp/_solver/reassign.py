@@ -1,15 +1,20 @@
 """Moves mini-batch centres that attract next to no rows to where they are of use."""
 
 import math
+from collections import deque
+from dataclasses import dataclass
 
 import numpy as np
 
 from kmeans_xp._backend.arrays import Array, HostArray, to_host
-from kmeans_xp._backend.metric import Metric
+from kmeans_xp._backend.metric import EUCLIDEAN, Metric
 from kmeans_xp._backend.primitives.distances import two_nearest
 from kmeans_xp._data.rows import Rows
 from kmeans_xp._solver.partition import Partition
 from kmeans_xp._solver.refill import farthest_rows
+
+# A moved centre starts light, so that it soon finds the middle of its half.
+_NEWCOMER_SHARE = 1 / 8
 
 
 def reassign_starved(
@@ -25,31 +30,56 @@ def reassign_starved(
     if not len(starved) or len(held) == 1:
         return means, weights
     xp, place = plan.xp, plan.place
-    points = metric.embed(xp, means)
-    gaps = two_nearest(plan, place.take_rows(points, starved), metric, points)[2]
-    losses = held[starved] * to_host(gaps)
-    partition = Partition(batch, metric, place.put(points, batch.dtype))
+    gaps = two_nearest(plan, place.take_rows(means, starved), EUCLIDEAN, means)[2]
+    least_losses = held[starved] * to_host(gaps) / 2
+    partition = Partition(batch, metric, place.put(metric.embed(xp, means), batch.dtype))
     gains = _split_gains(partition, held.sum())
-    if losses.min() >= gains.max():
-        return means, weights
-    numbers = farthest_rows(partition, partition.centers, len(starved))
+    cheapest = starved[np.argsort(least_losses, stable=True)]
+    cheapest = cheapest[: np.count_nonzero(least_losses < gains.max())]
+    numbers = farthest_rows(partition, partition.centers, len(cheapest)) if len(cheapest) else ()
     if not len(numbers):
         return means, weights
-    donors = to_host(batch.pick(partition.labels, numbers))
+    hosts = to_host(batch.pick(partition.labels, numbers))
     targets = to_host(metric.embed(xp, place.put(batch.take(numbers).values, place.wide)))
-    moved, waiting = to_host(means).copy(), np.argsort(losses, stable=True).tolist()
-    # With many columns, a centre that sits on a row is nearest to that row alone.
-    stride = 1 / math.sqrt(batch.n_features)
-    for donor, target in zip(donors.tolist(), targets, strict=True):
-        cluster = starved[waiting[0]]
-        if donor != cluster and losses[waiting[0]] < gains[donor]:
-            moved[cluster] = moved[donor] + stride * (target - moved[donor])
-            held[cluster] = min(2 * ratio * held.max(), held[donor] / 2)
-            held[donor] -= held[cluster]
-            gains[donor] /= 2
-            gains[cluster] = 0
-            waiting.pop(0)
-    return place.put(moved, place.wide), place.put(held, place.wide)
+    clusters = _Clusters(to_host(means).astype(np.float64), held)
+    waiting = deque(cheapest.tolist())
+    for host, target in zip(hosts.tolist(), targets, strict=True):
+        neighbour, loss = clusters.cheapest_merge(waiting[0])
+        if host != waiting[0] and loss < gains[host]:
+            cluster = waiting.popleft()
+            clusters.merge(cluster, neighbour)
+            clusters.split(host, cluster, target)
+            gains[host], gains[cluster] = gains[host] / 2, 0
+    return place.put(clusters.means, place.wide), place.put(clusters.weights, place.wide)
+
+
+@dataclass(frozen=True)
+class _Clusters:
+    means: HostArray
+    weights: HostArray
+
+    def cheapest_merge(self, cluster: int) -> tuple[int, float]:
+        """The nearest other cluster, and what joining it would add to the cost."""
+        offsets = self.means - self.means[cluster]
+        gaps = np.vecdot(offsets, offsets)
+        gaps[cluster] = math.inf
+        neighbour = int(gaps.argmin())
+        own, other = self.weights[[cluster, neighbour]]
+        return neighbour, own and gaps[neighbour] * own * (other / (own + other))
+
+    def merge(self, cluster: int, into: int) -> None:
+        if weight := self.weights[cluster]:
+            self.weights[into] += weight
+            self.means[into] += (
+                (self.means[cluster] - self.means[into]) * weight / self.weights[into]
+            )
+
+    def split(self, host: int, cluster: int, target: HostArray) -> None:
+        # With many columns, a centre that sits on a row is nearest to that row alone.
+        stride = (target - self.means[host]) / math.sqrt(len(target))
+        self.means[cluster] = self.means[host] + stride
+        self.weights[cluster] = self.weights[host] * _NEWCOMER_SHARE
+        self.weights[host] -= self.weights[cluster]
 
 
 def _split_gains(partition: Partition, total_weight: float) -> HostArray:
