@@ -47,6 +47,10 @@ def _library(module, kernels):
     return Backend(Place.of(import_module(module).ones(1)), kernels)
 
 
+def _interpreter():
+    return Backend(import_module("tests.gpu.interpreter").install(), "fused")
+
+
 BACKENDS = {
     "numpy-portable": lambda: Backend(HOST, "portable"),
     "numpy-fused": lambda: Backend(HOST, "fused"),
@@ -54,6 +58,8 @@ BACKENDS = {
     "strict-no_float64": lambda: _strict("no_float64"),
     "torch-portable": lambda: _library("torch", "portable"),
     "torch-fused": lambda: _library("torch", "fused"),
+    "jax": lambda: _library("jax.numpy", "portable"),
+    "triton-interpreter": _interpreter,
     "cupy-portable": lambda: _library("cupy", "portable"),
     "cupy-fused": lambda: _library("cupy", "fused"),
 }

@@ -19,7 +19,7 @@ _CUPY_NAMESPACE = "kmeans_xp._backend.cuda.namespace"
 
 
 def is_array(value: object) -> bool:
-    return bool(compat.is_array_api_obj(value))
+    return type(value) is np.ndarray or bool(compat.is_array_api_obj(value))
 
 
 def to_host(array: Array) -> HostArray:
@@ -48,12 +48,12 @@ class Place:
 
     @staticmethod
     def of(array: Array) -> "Place":
-        if isinstance(array, np.ndarray | np.generic):
+        if isinstance(array, (np.ndarray, np.generic)):
             return HOST
         return Place(compat.array_namespace(array).__name__, compat.device(array))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Place, (self.module, self.device)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "HOST" if self is HOST else (Place, (self.module, self.device))
 
     def __hash__(self) -> int:
         return hash(self.module)  # CuPy's devices have no hash.
@@ -109,14 +109,13 @@ class Place:
 
     def put(self, array: Array, dtype: Any = None) -> Array:
         """Return `array` in this place, copying only where that is needed."""
+        if self is HOST:
+            array = array if isinstance(array, (np.ndarray, np.generic)) else to_host(array)
+            return array if dtype is None or array.dtype == dtype else array.astype(dtype)
         if not is_array(array) or Place.of(array) != self:
-            array = to_host(array)
-            if self != HOST:
-                return self._upload(array, dtype)
+            return self._upload(to_host(array), dtype)
         if dtype is None or array.dtype == dtype:
             return array
-        if self is HOST:
-            return array.astype(dtype)
         with self.active():
             return self.xp.astype(array, dtype)
 
@@ -129,7 +128,7 @@ class Place:
 
     def is_ready(self, array: Array, dtype: Any, by_rows: bool) -> bool:
         """Whether primitives can take `array` as it is; with `by_rows`, at their best speed."""
-        if array.dtype != dtype or self != HOST:
+        if array.dtype != dtype or self is not HOST:
             return bool(array.dtype == dtype)
         return bool(array.flags.aligned and (array.flags.c_contiguous or not by_rows))
 
@@ -162,7 +161,7 @@ class Place:
     def take_rows(self, array: Array, indices: Array) -> Array:
         """`xp.take` along the first axis, for indices from any place."""
         indices = self.put(indices)
-        if self == HOST:
+        if self is HOST:
             # numpy.take would first copy the whole of any other array.
             return array.take(indices, axis=0) if array.flags.c_contiguous else array[indices]
         with self.active():
@@ -175,5 +174,15 @@ class Place:
         array[mask] = values
         return array
 
+    def scatter(self, array: Array, indices: Array, values: Array) -> Array:
+        """Like `patch`, for a vector and rising `indices`. A device need not be waited for."""
+        if self.library in ("numpy", "cupy", "torch", "jax"):
+            return self.patch(array, indices, values)
+        # The standard has no assignment through indices.
+        xp, numbers = self.xp, self.arange(array.shape[0], indices.dtype)
+        slots = xp.searchsorted(indices, numbers) % indices.shape[0]
+        return xp.where(xp.take(indices, slots) == numbers, xp.take(values, slots), array)
+
 
 HOST = Place("array_api_compat.numpy", "cpu")
+"""The only place that NumPy has, even after pickling, so `is` can test for it."""

@@ -78,13 +78,13 @@ class Plan:
 
     @property
     def description(self) -> str:
-        named = self.home if self.place == HOST and self.home.on_host else self.place
+        named = self.home if self.place is HOST and self.home.on_host else self.place
         return f"{named.library}/{named.device_name}/{'fused' if self.kernels else 'portable'}"
 
     @property
     def block_bytes(self) -> int:
         """The size of a block that is made for one pass and then dropped."""
-        return min(self.budget // 8, 16 * MIB) if self.place == HOST else self.budget // 8
+        return min(self.budget // 8, 16 * MIB) if self.place is HOST else self.budget // 8
 
     def chunks(self, task: Callable[[slice], R], n_rows: int, row_bytes: int) -> Iterator[R]:
         """Yield `task(rows)` in order, over slices whose temporaries fit the budget.
@@ -92,14 +92,14 @@ class Plan:
         `row_bytes` is what the task allocates per row. Slices never depend on the thread count.
         A task must not call `chunks` itself.
         """
-        size = min(self.budget // 8, _CPU_CHUNK_BYTES) if self.place == HOST else self.budget // 4
+        size = min(self.budget // 8, _CPU_CHUNK_BYTES) if self.place is HOST else self.budget // 4
         step = max(1, size // row_bytes)
         slices = [slice(row, min(row + step, n_rows)) for row in range(0, max(n_rows, 1), step)]
         return self.workers.map(task, slices, self.budget // 4 // (step * row_bytes))
 
     def rewrite(self, values: Array, dtype: Any, convert: Callable[[Array], Array]) -> Array:
         """`convert(values)` in `dtype`; on the host, row after row and made on threads."""
-        if self.place != HOST:
+        if self.place is not HOST:
             return self.place.put(convert(values), dtype)
         written = self.xp.empty(values.shape, dtype=dtype)
 
@@ -123,7 +123,7 @@ def make_plan(home: Place, work: int, device: str | None = None) -> Plan:
     kernels = _choose_kernels(place, work, config.kernels)
     budget = int((config.working_memory or DEFAULT_WORKING_MEMORY) * MIB)
     n_threads = int(config.n_threads or default_thread_count())
-    if place == HOST:
+    if place is HOST:
         return Plan(place, home, kernels, budget, n_threads)
     memory = None if config.working_memory else devices.device_memory(place)
     return Plan(
@@ -169,13 +169,13 @@ def _choose_place(home: Place, work: int, device: str | None, kernels: str) -> P
 
 
 def _choose_kernels(place: Place, work: int, asked: str) -> str | None:
-    if asked == "fused" and place == HOST:
+    if asked == "fused" and place is HOST:
         import_module("numba")
         return "cpu"
     if asked == "fused":
         return _device_kernels(place)
     # The Triton kernels join "auto" once they have passed on a card and beaten the portable path.
-    if asked == "auto" and place == HOST and work >= TINY_WORK and _numba_imports():
+    if asked == "auto" and place is HOST and work >= TINY_WORK and _numba_imports():
         return "cpu"
     return None
 
@@ -183,7 +183,7 @@ def _choose_kernels(place: Place, work: int, asked: str) -> str | None:
 def _device_kernels(place: Place) -> str:
     if place.library != "cupy":
         raise ValueError(f"kernels='fused': there are none for {place.library} arrays.")
-    if int(place.device.compute_capability) < 80:
+    if card.identity(place)[1] < 80:
         raise ValueError("kernels='fused' needs a card of compute capability 8.0 or more.")
     require("triton", "triton")
     return "cuda"

@@ -1,11 +1,11 @@
-"""Finds a CUDA card, measures its memory and copies rows to it. Needs CuPy but not Triton."""
+"""Every call to CuPy that the Array API does not cover: cards, memory, streams and modules."""
 
 import os
 from collections import deque
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,13 @@ _PIECE_BYTES = 16 * 2**20
 
 class NoCardError(RuntimeError):
     """CuPy, the driver, the CUDA libraries or the card is missing."""
+
+
+class Layout(NamedTuple):
+    address: int
+    dtype: str
+    strides: tuple[int, ...]
+    """In elements."""
 
 
 def _module(name: str) -> Any:
@@ -79,6 +86,21 @@ def rounds_products(place: Place) -> bool:
         chosen = cupy._core.get_compute_type(cupy.float32)
     by_default = chosen == cupy._core._routines_linalg.COMPUTE_TYPE_DEFAULT
     return not by_default or os.environ.get("NVIDIA_TF32_OVERRIDE", "0") != "0"
+
+
+def identity(place: Place) -> tuple[int, int]:
+    """A card's number, and its compute capability, such as 90."""
+    return place.device.id, int(place.device.compute_capability)
+
+
+def layout_of(array: Array) -> Layout:
+    strides = tuple(step // array.itemsize for step in array.strides)
+    return Layout(array.data.ptr, array.dtype.name, strides)
+
+
+def load_function(cubin_path: str, name: str) -> Any:
+    cupy = _module("cupy")
+    return cupy.RawModule(path=cubin_path).get_function(name)
 
 
 class Uploader:

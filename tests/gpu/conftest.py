@@ -1,0 +1,50 @@
+"""Fixtures for a real or simulated card, and for the Triton kernels."""
+
+import pytest
+
+from tests.backends import BACKENDS
+from tests.gpu.cards import RealCard, SimulatedCard
+
+# A test that takes one of these fixtures exists only for the backends that can serve it.
+_SERVED_BY = {
+    "gpu": ("strict-device1", "cupy-portable", "cupy-fused"),
+    "launches": ("triton-interpreter", "cupy-fused"),
+}
+
+
+def pytest_collection_modifyitems(items):
+    def is_served(item):
+        needs = _SERVED_BY.keys() & getattr(item, "fixturenames", ())
+        return all(item.callspec.params["backend"] in _SERVED_BY[name] for name in needs)
+
+    items[:] = filter(is_served, items)
+
+
+@pytest.fixture
+def gpu(backend, monkeypatch):
+    kind = RealCard if backend.place.library == "cupy" else SimulatedCard
+    card = kind(backend.place, monkeypatch)
+    yield card
+    card.close()
+
+
+@pytest.fixture
+def simulated(monkeypatch):
+    card = SimulatedCard(BACKENDS["strict-device1"]().place, monkeypatch)
+    yield card
+    card.close()
+
+
+@pytest.fixture
+def launches(backend, monkeypatch):
+    """The names of the Triton kernels that have been launched."""
+    from kmeans_xp._backend.cuda import launch
+
+    names, load = [], launch._loaded
+
+    def noted(variant, *card_identity):
+        names.append(variant.kernel.__name__)
+        return load(variant, *card_identity)
+
+    monkeypatch.setattr(launch, "_loaded", noted)
+    return names
