@@ -31,13 +31,15 @@ def race(
 ) -> tuple[dict[str, float], dict[str, Any]]:
     """Each contender's best time over interleaved rounds, and its result.
 
-    A call under 20 ms is repeated within a round. One that took over a second, and over twice
-    as long as the second fastest, is not run again.
+    A call under 20 ms is repeated within a round. A peer that took over a second, and over twice
+    as long as the second fastest contender, is not run again. The first contender, which is ours
+    and may have kernels to load, always is.
     """
     best, results = dict.fromkeys(contenders, float("inf")), {}
     for _ in range(repeats):
         for name, call in contenders.items():
-            if name in results and best[name] > max(1, 2 * sorted(best.values())[:2][-1]):
+            far_behind = best[name] > max(1, 2 * sorted(best.values())[:2][-1])
+            if far_behind and name in list(results)[1:]:
                 continue
             time.sleep(_COOL_DOWN)
             spent = 0.0

@@ -8,6 +8,7 @@ from kmeans_xp._backend.arrays import Array
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.metric import EUCLIDEAN, Metric
 from kmeans_xp._backend.primitives.sums import SIZE, WEIGHT
+from kmeans_xp._solver.medians import Medians
 from kmeans_xp._solver.partition import Partition, sum_totals
 
 Update: TypeAlias = Callable[[Partition, tuple[Block, Array] | None], Array]
@@ -31,8 +32,6 @@ class Objective:
         if not self.descends:
             return _plain_means
         if self.metric.center == "median":
-            from kmeans_xp._solver.medians import Medians
-
             return Medians()
         return _unit_means if self.metric.unit else Partition.means
 

@@ -31,10 +31,11 @@ def lloyd(
     max_iter: int,
     tol: float,
     observe: Observer | None = None,
+    update: Update | None = None,
 ) -> Run:
     """Assign and update, until no label changes or a step gains under `tol` of the inertia."""
     partition = Partition(rows, objective.metric, centers)
-    update = objective.new_update()
+    update = update or objective.new_update()
     cycle = None if objective.descends else _CycleDetector(partition)
     inertia = partition.inertia() if tol else 0.0
     stop: Stop = "max_iter"

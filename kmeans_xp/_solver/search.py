@@ -1,13 +1,73 @@
-"""The default start."""
+"""The default start: search on a sample, then refine on growing samples."""
+
+import math
 
 import numpy as np
 
 from kmeans_xp._backend.arrays import Array
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.metric import Metric
 from kmeans_xp._data.rows import Rows
+from kmeans_xp._solver.breathing import breathe, settle, step_work
 from kmeans_xp._solver.centers import Objective
-from kmeans_xp._solver.seeding import plusplus
+from kmeans_xp._solver.moves import Moves
+from kmeans_xp._solver.sample import Pilot
+from kmeans_xp._solver.seeding import random_rows
+
+_LEAST_SAMPLE, _ROWS_PER_CENTER = 4096, 128
+_GROWTH, _REFINING_STEPS, _REFINING_TOL = 6, 40, 2e-5
+_BASE_EFFORT = 150e6
 
 
 def search(rows: Rows, objective: Objective, n_clusters: int, random: np.random.Generator) -> Array:
     """Centres from which a short Lloyd run on all rows reaches a good optimum."""
-    return rows.take(plusplus(rows, objective.metric, n_clusters, random)).values
+    if n_clusters == 1:
+        return random_rows(rows, 1, random)
+    sample, pilot = first_sample(rows, objective.metric, n_clusters, random)
+    centers = Moves(rows.plan, sample, objective.metric, random).seed(n_clusters)
+    centers = breathe(rows.plan, sample, objective, centers, effort_for(rows, n_clusters), random)
+    return centers if pilot is None else refine(rows, pilot, objective, centers)
+
+
+def first_sample(
+    rows: Rows, metric: Metric, n_clusters: int, random: np.random.Generator
+) -> tuple[Block, Pilot | None]:
+    """The rows to search on, and the pilot that drew them. A small table is taken whole."""
+    size = _first_size(rows, n_clusters)
+    if size == rows.n_rows:
+        return rows.take(np.arange(size)), None
+    pilot = Pilot(rows, metric, random)
+    return pilot.sample(size), pilot
+
+
+def effort_for(rows: Rows, n_clusters: int) -> float:
+    """The `step_work` that a search may spend: a fixed amount, and more as the job grows."""
+    step, full_step, idle_step = (
+        step_work(n_rows, rows.n_features, n_clusters)
+        for n_rows in (_first_size(rows, n_clusters), rows.n_rows, 0)
+    )
+    growing = min(100 * (step - idle_step), max(4e9, 6 * full_step))
+    return _BASE_EFFORT * math.sqrt(n_clusters) + growing
+
+
+def refine(rows: Rows, pilot: Pilot, objective: Objective, centers: Array) -> Array:
+    """Settle the centres on ever larger samples, up to a quarter of the rows."""
+    size = _first_size(rows, centers.shape[0])
+    largest = min(rows.n_rows // 4, _affordable_size(rows, centers.shape[0]))
+    while 2 * size < largest:
+        size = min(_GROWTH * size, largest)
+        sample = pilot.sample(size)
+        run = settle(rows.plan, sample, objective, centers, _REFINING_STEPS, _REFINING_TOL)
+        centers = run.partition.centers
+    return centers
+
+
+def _first_size(rows: Rows, n_clusters: int) -> int:
+    affordable = _affordable_size(rows, n_clusters)
+    size = min(max(_LEAST_SAMPLE, _ROWS_PER_CENTER * n_clusters), affordable)
+    return rows.n_rows if rows.n_rows <= min(2 * size, affordable) else size
+
+
+def _affordable_size(rows: Rows, n_clusters: int) -> int:
+    """The most sampled rows that the budget allows, unless that is too few to search on."""
+    return max(rows.plan.budget // (32 * (rows.n_features + 16)), 8 * n_clusters, 2048)

@@ -72,7 +72,7 @@ def _pass(
     bounds: Bounds = state.bounds
     exact = metric.embed(np, centers.astype(np.float64, copy=False))
     points = exact.astype(values.dtype) if metric.unit else centers
-    if len(bounds.slack) > 1:
+    if bounds.grouped:
         points = points[bounds.order]
     counters = np.zeros(2, np.int64)
     unsure = np.empty(len(values), np.int32)
@@ -87,7 +87,7 @@ def _pass(
         exact.ravel(),
         *_margins(values.dtype, values.shape[1], metric),
         state.labels,
-        bounds.slack.ravel(),
+        bounds.slack,
         owed,
         bounds.order,
         bounds.group_of,

@@ -12,6 +12,7 @@ import numpy as np
 
 from kmeans_xp._backend.arrays import HostArray
 from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.cpu.tiles import PADDING
 from kmeans_xp._backend.plan import Plan
 
 # Enough multiply-adds per row and group to outweigh keeping the group's slack.
@@ -21,25 +22,30 @@ _MOST_GROUPS = 64
 
 class Bounds(NamedTuple):
     slack: HostArray
-    """(groups, rows)"""
+    """Flat: for each run of rows, one group after another."""
     order: HostArray
     """The clusters, group after group."""
     group_of: HostArray
     group_size: int
 
+    @property
+    def grouped(self) -> bool:
+        return self.group_size < len(self.order)
+
 
 def new_bounds(plan: Plan, block: Block, centers: HostArray, grouped: bool) -> Bounds:
     n_rows, (n_clusters, n_features) = len(block.values), centers.shape
     affordable = plan.budget // (4 * centers.itemsize * max(block.table_rows, n_rows, 1))
-    wanted = n_clusters // max(8, _GROUP_WORK // (n_features + 4))
+    wanted = n_clusters // max(16, _GROUP_WORK // (n_features + 4))
     n_groups = min(wanted, affordable, _MOST_GROUPS)
     order = np.arange(n_clusters, dtype=np.int32)
-    group_of, size = np.zeros(n_clusters, np.int32), n_clusters
+    group_of, size = np.zeros(n_clusters, centers.dtype), n_clusters
     if grouped and n_groups > 2:
         size = -(-n_clusters // (4 * n_groups)) * 4
         order = _neighbours_together(centers, order, size)
         group_of[order] = np.arange(n_clusters) // size
-    return Bounds(np.empty((-(-n_clusters // size), n_rows), centers.dtype), order, group_of, size)
+    slack = np.empty(-(-n_clusters // size) * (n_rows + PADDING), centers.dtype)
+    return Bounds(slack, order, group_of, size)
 
 
 def _neighbours_together(centers: HostArray, order: HostArray, size: int) -> HostArray:
@@ -57,13 +63,14 @@ def _neighbours_together(centers: HostArray, order: HostArray, size: int) -> Hos
 
 def charges(bounds: Bounds, movement: HostArray) -> HostArray:
     """What to take from the slack: an amount per own cluster, and then an amount per group."""
-    if len(bounds.slack) > 1:
+    if bounds.grouped:
         firsts = np.arange(0, len(movement), bounds.group_size)
         amounts = np.concatenate([movement, np.maximum.reduceat(movement[bounds.order], firsts)])
     else:
         # The fastest centre is no rival of its own rows.
         fastest = movement.argmax()
-        amounts = movement + movement[fastest]
+        amounts = np.zeros(len(movement) + 1)
+        np.add(movement, movement[fastest], out=amounts[:-1])
         amounts[fastest] = 0
         amounts[fastest] = max(amounts.max(), movement[fastest])
     return np.asarray(amounts * (1 + 1e-6), bounds.slack.dtype)

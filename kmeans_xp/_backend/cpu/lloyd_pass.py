@@ -1,14 +1,30 @@
 """The kernel of a Lloyd pass: skip what the bounds allow, rank the rest, move what changed."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 from kmeans_xp._backend.cpu import simd
 from kmeans_xp._backend.cpu.arguments import Doubles, Float, Int, Int32s, Int64s, Reals, Table
 from kmeans_xp._backend.cpu.launch import Kernel, Pointer, inlined, take_part
-from kmeans_xp._backend.cpu.simd import at, element, lanes, lesser, pointer, scratch, store
+from kmeans_xp._backend.cpu.simd import (
+    at,
+    element,
+    lanes,
+    lesser,
+    load,
+    multiply,
+    pointer,
+    rolled,
+    scratch,
+    splat,
+    store,
+    subtract,
+)
 from kmeans_xp._backend.cpu.sums import add_row, row_cost, row_scale
 from kmeans_xp._backend.cpu.tiles import PADDING, Layout, gather, layout, rank_tile
+
+Slack: TypeAlias = tuple[Pointer, int, int, int]
+"""A run's slack: its address, the number of groups, the step between them, and its rows."""
 
 # Rows go through each stage in runs of this length, which stay in cache.
 RUN = 1024
@@ -31,7 +47,7 @@ def build_pass(squared: bool, unit: bool) -> Kernel:
         all_slack: Reals,
         owed: Reals,
         order: Int32s,
-        group_of: Int32s,
+        group_of: Reals,
         group_size: Int,
         anchors: Doubles,
         part_totals: Doubles,
@@ -39,16 +55,15 @@ def build_pass(squared: bool, unit: bool) -> Kernel:
         counters: Int64s,
     ) -> None:
         values, row_step, column_step, n_features = layout(table)
-        n_rows, n_clusters, tile = all_labels.size, order.size, simd.aligned(room)
+        n_clusters, tile = order.size, simd.aligned(room)
         n_groups = (n_clusters + group_size - 1) // group_size
         fresh, grouped = owed.size == 0, n_groups > 1
-        lower, upper = element(tile, 1 - relative), element(tile, 1 + relative)
-        margins = lower, upper, element(tile, absolute)
-        # The rows to look at again; then, by position in that list, what is found for them.
-        stale, winners, gaps = scratch(queue, _LIST), scratch(order, _LIST), scratch(tile, _LIST)
+        margins = splat(tile, 1 - relative), splat(tile, 1 + relative), splat(tile, absolute)
+        stale, sublist = scratch(queue, _LIST), scratch(queue, _LIST)
+        # Ranks are the least length, the second least, and the index of the former.
         ranks = scratch(tile, _LIST), scratch(tile, _LIST), scratch(order, _LIST)
-        leaders = scratch(tile, _LIST), scratch(tile, _LIST), winners
-        sublist, positions = scratch(queue, _LIST), scratch(queue, _LIST)
+        leaders = scratch(tile, _LIST), scratch(tile, _LIST), scratch(order, _LIST)
+        own_groups, gaps = scratch(tile, _LIST), scratch(tile, _LIST)
         while True:
             part, start, stop = take_part(queue)
             if part < 0:
@@ -57,64 +72,53 @@ def build_pass(squared: bool, unit: bool) -> Kernel:
             n_changed = 0
             for base in range(start, stop, RUN):
                 rows = at(values, base * row_step), row_step, column_step, n_features
-                labels, slack = at(pointer(all_labels), base), at(pointer(all_slack), base)
-                count = lesser(RUN, stop - base)
-                if fresh:
-                    for row in range(count):
-                        stale[row], labels[row] = row, -1
-                elif grouped:
-                    shape = n_groups, n_rows, n_clusters
-                    count = _age_groups(slack, shape, labels, pointer(owed), count, stale, ranks)
-                else:
-                    count = _age(slack, labels, pointer(owed), count, stale)
-
-                for group in range(n_groups):
-                    listed, n_listed, found = stale, count, leaders
-                    own_slack = at(slack, group * n_rows)
+                labels, n_rows = at(pointer(all_labels), base), lesser(RUN, stop - base)
+                group_step = (n_rows + PADDING - 1) & -PADDING
+                slack = at(pointer(all_slack), base * n_groups), n_groups, group_step, n_rows
+                n_stale = _age(slack, labels, owed, pointer(group_of), stale, own_groups, gaps)
+                for group in range(n_groups if n_stale else 0):
+                    listed, count, cells = stale, n_stale, at(slack[0], group * group_step)
                     if grouped:
-                        listed, n_listed, found = sublist, 0, ranks
-                        for position in range(count):
-                            row = stale[position]
-                            sublist[n_listed], positions[n_listed] = row, position
-                            n_listed += fresh or (
-                                (own_slack[row] <= 0) | (pointer(group_of)[labels[row]] == group)
-                            )
-                            if group == 0:
-                                leaders[0][position] = math.inf
+                        listed = sublist
+                        count = _list_for_group(cells, own_groups, group, n_rows, listed, leaders)
                     first = group * group_size
                     span = pointer(points), first, lesser(first + group_size, n_clusters)
-                    _rank_rows(rows, listed, n_listed, tile, span, found, squared, unit)
+                    _rank_rows(rows, listed, count, tile, span, ranks, squared, unit)
                     if grouped:
-                        _merge(ranks, leaders, sublist, positions, n_listed, own_slack)
-                if grouped:
-                    groups = n_groups, n_rows, pointer(order), pointer(group_of)
-                    _renew_groups(slack, groups, stale, count, leaders, margins, gaps)
+                        _merge(ranks, listed, count, leaders, cells)
+                if grouped and n_stale:
+                    tables = pointer(order), pointer(group_of)
+                    _renew_groups(slack, tables, stale, n_stale, leaders, margins, gaps)
+                for position in range(0, 0 if grouped else n_stale, lanes(tile)):
+                    rival, own = load(at(ranks[1], position)), load(at(ranks[0], position))
+                    store(at(gaps, position), _gap(rival, own, margins))
 
-                for position in range(count):
-                    row, label = stale[position], winners[position] + 0
+                for position in range(n_stale):
+                    row = stale[position]
                     if grouped:
-                        gap = gaps[position]
+                        gap, label = gaps[row], leaders[2][row] + 0
                     else:
-                        gap = slack[row] = _gap(leaders[1][position], leaders[0][position], margins)
+                        gap, label = gaps[position], ranks[2][position] + 0
+                        slack[0][row] = gap
+                    before = -1 if fresh else labels[row] + 0
                     if not gap > 0:
-                        for group in range(n_groups):
-                            slack[group * n_rows + row] = 0
+                        group = 0
+                        while group < n_groups:
+                            slack[0][group * group_step + row], group = 0, rolled(group + 1)
                         label = _recheck(
                             rows, row, pointer(exact_points), n_clusters, squared, unit
                         )
                         if label < 0:
                             pointer(unsure)[simd.fetch_add(pointer(counters), 1)] = base + row
-                            continue
-                    before = labels[row] + 0
+                            labels[row] = label = before
                     if label == before:
                         continue
                     labels[row] = label
                     if anchors.size:
                         weight = pointer(weights)[base + row] if weights.size else 1.0
                         n_changed += weight > 0
-                        scale, sign = row_scale(rows, row, unit), 1.0
+                        scale, sign, origins = row_scale(rows, row, unit), 1.0, pointer(anchors)
                         while label >= 0:
-                            origins = pointer(anchors)
                             add_row(rows, row, scale, sign, weight, label, origins, totals, squared)
                             label, before, sign = before, -1, -1.0
             simd.fetch_add(at(pointer(counters), 1), n_changed)
@@ -123,46 +127,83 @@ def build_pass(squared: bool, unit: bool) -> Kernel:
 
 
 @inlined
-def _gap(rival: float, own: float, margins: Any) -> Any:
+def _gap(rival: Any, own: Any, margins: Any) -> Any:
     """How much farther a rival surely is than the row's own centre."""
-    return rival * margins[0] - own * margins[1] - margins[2]
+    return subtract(subtract(multiply(rival, margins[0]), multiply(own, margins[1])), margins[2])
 
 
 @inlined
-def _age(slack: Pointer, labels: Pointer, owed: Pointer, count: int, stale: Pointer) -> int:
-    """Charge the centres' movement, and list the rows whose slack is used up."""
-    n_stale = 0
-    for row in range(count):
-        left = slack[row] = (slack[row] - owed[labels[row]]) * element(slack, _DOWN)
-        stale[n_stale] = row
-        n_stale += left <= 0
-    return n_stale
-
-
-@inlined
-def _age_groups(
-    slack: Pointer,
-    shape: Any,
+def _age(
+    slack: Slack,
     labels: Pointer,
-    owed: Pointer,
-    count: int,
+    owed: Any,
+    group_of: Pointer,
     stale: Pointer,
-    room: Any,
+    own_groups: Pointer,
+    least: Pointer,
 ) -> int:
-    n_groups, n_rows, n_clusters = shape
-    own, least = room[0], room[1]
-    for row in range(count):
-        own[row], least[row] = owed[labels[row]], math.inf
+    """Charge the centres' movement, and list the rows with no slack left in some group.
+
+    Such a row's own group is noted too, as it has to be measured to see whether the row stays.
+    """
+    cells, n_groups, group_step, n_rows = slack
+    zero, none, down = splat(cells, 0), splat(cells, -1), splat(cells, _DOWN)
+    # Vectors of labels are read from a copy, whose padding is safe to look up.
+    padded, n_stale = scratch(labels, _LIST), 0
+    for row in range(n_rows if owed.size else 0):
+        padded[row] = labels[row]
+    for row in range(PADDING):
+        padded[n_rows + row] = 0
     for group in range(n_groups):
-        cells, charge = at(slack, group * n_rows), owed[n_clusters + group]
-        for row in range(count):
-            left = cells[row] = (cells[row] - (own[row] + charge)) * element(slack, _DOWN)
-            least[row] = left if left < least[row] else least[row]
-    n_stale = 0
-    for row in range(count):
-        stale[n_stale] = row
-        n_stale += least[row] <= 0
-    return n_stale
+        charge = splat(cells, pointer(owed)[owed.size - n_groups + group] if owed.size else 0)
+        row = 0
+        while row < n_rows:
+            cell, left, home = at(cells, group * group_step + row), zero, none
+            if owed.size:
+                own = (
+                    load(at(own_groups, row))
+                    if group
+                    else simd.look_up(pointer(owed), at(padded, row))
+                )
+                store(at(own_groups, row), own)
+                left = multiply(subtract(load(cell), simd.add(own, charge)), down)
+            store(cell, left)
+            left = simd.minimum(left, load(at(least, row))) if group else left
+            store(at(least, row), left)
+            if group == n_groups - 1:
+                n_stale = simd.list_spent(stale, n_stale, left, row)
+                if group and owed.size:
+                    home = simd.where_less(
+                        zero, left, none, simd.look_up(group_of, at(padded, row))
+                    )
+                store(at(own_groups, row), home)
+            row = rolled(row + lanes(cells))
+    return _trim(stale, n_stale, n_rows)
+
+
+@inlined
+def _trim(listed: Pointer, count: int, n_rows: int) -> int:
+    """Drop the padding that whole vectors listed, and pad the list with a row that exists."""
+    while count > 0 and listed[count - 1] >= n_rows:
+        count -= 1
+    for position in range(PADDING):
+        listed[count + position] = 0
+    return count
+
+
+@inlined
+def _list_for_group(
+    cells: Pointer, own_groups: Pointer, group: int, n_rows: int, listed: Pointer, leaders: Any
+) -> int:
+    count, row = 0, 0
+    while row < n_rows:
+        apart = subtract(load(at(own_groups, row)), splat(cells, group))
+        spent = simd.minimum(load(at(cells, row)), multiply(apart, apart))
+        count = simd.list_spent(listed, count, spent, row)
+        if group == 0:
+            store(at(leaders[0], row), splat(cells, math.inf))
+        row = rolled(row + lanes(cells))
+    return _trim(listed, count, n_rows)
 
 
 @inlined
@@ -172,58 +213,51 @@ def _rank_rows(
     count: int,
     tile: Pointer,
     span: Any,
-    found: Any,
+    ranks: Any,
     squared: bool,
     unit: bool,
 ) -> None:
-    """Find each listed row's two least lengths, and its nearest centre, in a span of centres."""
-    for position in range(PADDING):
-        listed[count + position] = 0
+    """Rank a span of centres for each listed row."""
     for position in range(0, count, lanes(tile)):
         gather(rows, at(listed, position), tile, unit)
         best, second, index = rank_tile(tile, rows[3], span[0], span[1], span[2], squared)
-        store(at(found[0], position), simd.sqrt(best) if squared else best)
-        store(at(found[1], position), simd.sqrt(second) if squared else second)
-        simd.store_int32(at(found[2], position), index)
+        store(at(ranks[0], position), simd.sqrt(best) if squared else best)
+        store(at(ranks[1], position), simd.sqrt(second) if squared else second)
+        simd.store_int32(at(ranks[2], position), index)
 
 
 @inlined
-def _merge(
-    ranks: Any, leaders: Any, listed: Pointer, positions: Pointer, count: int, slack: Pointer
-) -> None:
-    """Fold one group's ranks into the leaders, and leave minus its least length as its slack."""
-    for entry in range(count):
-        position, best = positions[entry], ranks[0][entry]
-        slack[listed[entry]] = -best
-        if best <= leaders[0][position]:
-            leaders[0][position] = best
-            leaders[1][position] = ranks[1][entry]
-            leaders[2][position] = ranks[2][entry]
+def _merge(ranks: Any, listed: Pointer, count: int, leaders: Any, cells: Pointer) -> None:
+    """Fold one group's ranks into each row's leaders, and leave minus its least length as slack."""
+    for position in range(count):
+        row, best = listed[position], ranks[0][position]
+        cells[row] = -best
+        if best <= leaders[0][row]:
+            leaders[0][row] = best
+            leaders[1][row] = ranks[1][position]
+            leaders[2][row] = ranks[2][position]
 
 
 @inlined
 def _renew_groups(
-    slack: Pointer,
-    groups: Any,
-    stale: Pointer,
-    count: int,
-    leaders: Any,
-    margins: Any,
-    gaps: Pointer,
+    slack: Slack, tables: Any, stale: Pointer, count: int, leaders: Any, margins: Any, gaps: Pointer
 ) -> None:
-    """Turn the lengths that `_merge` left into slack, and the winners into labels."""
-    n_groups, n_rows, order, group_of = groups
-    for position in range(count):
-        label = leaders[2][position] = order[leaders[2][position]]
-        slack[group_of[label] * n_rows + stale[position]] = -leaders[1][position]
-        gaps[position] = math.inf
+    """Turn the lengths that `_merge` left into slack, and the leaders' indices into labels."""
+    (cells, n_groups, group_step, n_rows), (order, group_of) = slack, tables
+    position, zero = 0, splat(cells, 0)
+    while position < count:
+        number, position = stale[position], rolled(position + 1)
+        label = leaders[2][number] = order[leaders[2][number]]
+        cells[element(stale, group_of[label]) * group_step + number] = -leaders[1][number]
     for group in range(n_groups):
-        cells = at(slack, group * n_rows)
-        for position in range(count):
-            left = cells[stale[position]]
-            renewed = _gap(-left, leaders[0][position], margins)
-            left = cells[stale[position]] = left if left > 0 else renewed
-            gaps[position] = gaps[position] if gaps[position] <= left else left
+        row = 0
+        while row < n_rows:
+            cell, own = at(cells, group * group_step + row), load(at(leaders[0], row))
+            left = load(cell)
+            left = simd.where_less(zero, left, left, _gap(subtract(zero, left), own, margins))
+            store(cell, left)
+            store(at(gaps, row), simd.minimum(left, load(at(gaps, row))) if group else left)
+            row = rolled(row + lanes(cells))
 
 
 @inlined

@@ -95,6 +95,16 @@ def lesser(_: Any, x: Any, y: Any) -> Any:
 
 
 @intrinsic
+def rolled(_: Any, counter: Any) -> Any:
+    """Hide a loop's counter from LLVM, whose unrolling spills registers and halves the speed."""
+
+    def build(_: Any, builder: Any, value: Any) -> Any:
+        return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], False)
+
+    return _emit(types.intp, (types.intp,), build)
+
+
+@intrinsic
 def floor(_: Any, x: Any) -> Any:
     """`math.floor` that stays a float."""
     return _emit(
@@ -206,6 +216,52 @@ def add_cost(_: Any, total: Any, difference: Any, squared: Any) -> Any:
         return builder.select(flag, _call(builder, "fmuladd", step, step, running), absolute)
 
     return _emit(total, (total, difference, types.boolean), build)
+
+
+@intrinsic
+def look_up(_: Any, table: Any, indices: Any) -> Any:
+    """The vector of `table[indices[lane]]`."""
+    kind = Vector(table.dtype)
+
+    def build(context: Any, builder: Any, base: Any, numbers: Any) -> Any:
+        found = context.get_value_type(kind)(ir.Undefined)
+        for lane in map(_INT32, range(kind.lanes)):
+            value = builder.load(builder.gep(base, [builder.load(builder.gep(numbers, [lane]))]))
+            found = builder.insert_element(found, value, lane)
+        return found
+
+    return _emit(kind, (table, indices), build)
+
+
+@intrinsic
+def list_spent(_: Any, listed: Any, count: Any, vector: Any, first: Any) -> Any:
+    """Append `first` + lane for each lane that is not positive, and return the new count.
+
+    It has no branches, and may write up to a vector's length past the end of the list.
+    """
+    side = min(vector.lanes, 8)
+    bits = [[bit for bit in range(side) if mask >> bit & 1] for mask in range(2**side)]
+    packed = bytearray(
+        lane for set_bits in bits for lane in set_bits + [0] * (side - len(set_bits))
+    )
+
+    def build(context: Any, builder: Any, target: Any, end: Any, values: Any, base: Any) -> Any:
+        table = context.insert_const_bytes(builder.module, bytes(packed), f"set_bits_{side}")
+        spent = builder.fcmp_ordered("<=", values, values.type(None))
+        flags = builder.zext(builder.bitcast(spent, ir.IntType(vector.lanes)), end.type)
+        wide = ir.VectorType(end.type, side)
+        bases = builder.insert_element(wide(ir.Undefined), base, _INT32(0))
+        bases = _shuffle(builder, bases, bases, [0] * side)
+        for shift in range(0, vector.lanes, side):
+            mask = builder.and_(builder.lshr(flags, end.type(shift)), end.type(2**side - 1))
+            entry = builder.gep(table, [builder.mul(mask, end.type(side))])
+            numbers = builder.zext(_load(builder, entry, ir.VectorType(ir.IntType(8), side)), wide)
+            numbers = builder.add(numbers, builder.add(bases, wide([shift] * side)))
+            _store(builder, builder.gep(target, [end]), numbers)
+            end = builder.add(end, builder.ctpop(mask))
+        return end
+
+    return _emit(types.intp, (listed, types.intp, vector, types.intp), build)
 
 
 # Gathering one row into each lane.

@@ -9,7 +9,17 @@ from typing import Any, TypeAlias
 
 from kmeans_xp._backend.cpu import simd
 from kmeans_xp._backend.cpu.launch import Pointer, inlined
-from kmeans_xp._backend.cpu.simd import add_cost, at, lanes, lesser, load, splat, store, subtract
+from kmeans_xp._backend.cpu.simd import (
+    add_cost,
+    at,
+    lanes,
+    lesser,
+    load,
+    rolled,
+    splat,
+    store,
+    subtract,
+)
 
 Layout: TypeAlias = tuple[Pointer, int, int, int]
 """A table's address, its steps between rows and between columns, and its width."""
@@ -43,15 +53,17 @@ def gather(rows: Layout, listed: Pointer, tile: Pointer, unit: bool) -> None:
         while column < n_features:
             column = lesser(column, n_features - side)
             simd.store_columns(at(tile, column * width), addresses, column)
-            column += side
+            column = rolled(column + side)
         upcoming = simd.row_addresses(values, row_step, at(listed, width))
         column = 0
         while column < lesser(n_features + 4 * side - 1, 64 * side):
             simd.prefetch_column(upcoming, lesser(column, n_features - 1))
-            column += 4 * side
+            column = rolled(column + 4 * side)
     else:
-        for column in range(n_features):
+        column = 0
+        while column < n_features:
             store(at(tile, column * width), simd.load_column(addresses, column * column_step))
+            column = rolled(column + 1)
     if unit:
         squares = splat(tile, 0)
         for column in range(n_features):
@@ -72,12 +84,14 @@ def four_costs(
     p2 = at(points, lesser(first + 2, stop - 1) * n_features)
     p3 = at(points, lesser(first + 3, stop - 1) * n_features)
     c0 = c1 = c2 = c3 = splat(tile, 0)
-    for column in range(n_features):
+    column = 0
+    while column < n_features:
         x = load(at(tile, column * lanes(tile)))
         c0 = add_cost(c0, subtract(x, splat(tile, p0[column])), squared)
         c1 = add_cost(c1, subtract(x, splat(tile, p1[column])), squared)
         c2 = add_cost(c2, subtract(x, splat(tile, p2[column])), squared)
         c3 = add_cost(c3, subtract(x, splat(tile, p3[column])), squared)
+        column = rolled(column + 1)
     return c0, c1, c2, c3
 
 
@@ -97,14 +111,15 @@ def rank_tile(
 ) -> Any:
     """The least and second least cost among points `first` to `stop`, and the former's index."""
     ranking = splat(tile, math.inf), splat(tile, math.inf), splat(tile, first)
+    number, one = ranking[2], splat(tile, 1)
     while first < stop:
         c0, c1, c2, c3 = four_costs(tile, n_features, points, first, stop, squared)
-        ranking = _rank(ranking, c0, splat(tile, first))
+        ranking, number = _rank(ranking, c0, number), simd.add(number, one)
         if first + 1 < stop:
-            ranking = _rank(ranking, c1, splat(tile, first + 1))
+            ranking, number = _rank(ranking, c1, number), simd.add(number, one)
         if first + 2 < stop:
-            ranking = _rank(ranking, c2, splat(tile, first + 2))
+            ranking, number = _rank(ranking, c2, number), simd.add(number, one)
         if first + 3 < stop:
-            ranking = _rank(ranking, c3, splat(tile, first + 3))
+            ranking, number = _rank(ranking, c3, number), simd.add(number, one)
         first += 4
     return ranking

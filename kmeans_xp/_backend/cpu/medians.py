@@ -1,0 +1,206 @@
+"""The fused twins of `primitives.medians`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kmeans_xp._backend.arrays import HostArray
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.cpu.arguments import Doubles, Int, Int32s, Int64s, Reals, Table
+from kmeans_xp._backend.cpu.launch import (
+    NO_WEIGHTS,
+    Kernel,
+    Pointer,
+    compiled,
+    inlined,
+    part_length,
+    run,
+    take_part,
+)
+from kmeans_xp._backend.cpu.simd import at, lesser, pointer
+from kmeans_xp._backend.cpu.sums import sum_parts, weights_of
+from kmeans_xp._backend.cpu.tiles import layout
+from kmeans_xp._backend.plan import Plan
+from kmeans_xp._backend.primitives.medians import Brackets, Collected, Tally
+
+
+def tally(plan: Plan, block: Block, labels: HostArray, brackets: Brackets) -> Tally:
+    table, (n_clusters, n_features, _) = block.values, brackets.marks.shape
+    most_parts = min(32, plan.budget // (320 * n_clusters * n_features))
+    part_rows = part_length(len(table), max(64 * n_clusters, 2**15 // n_features), most_parts)
+    n_parts = -(-len(table) // part_rows)
+    room = n_features + int(min(brackets.room, n_features) * part_rows)
+    zones, counts = np.zeros((n_parts, n_clusters, n_features, 5)), np.empty(n_parts, np.int64)
+    # One spare row per part takes what no longer fits.
+    size = n_parts * (room + n_features)
+    cells, values = np.empty(size, np.int32), np.empty(size, table.dtype)
+    weights = NO_WEIGHTS if block.weights is None else np.empty(size)
+    run(
+        plan,
+        compiled(_build_tally, table.dtype),
+        table,
+        part_rows,
+        32 * n_features,
+        weights_of(block),
+        np.ascontiguousarray(labels, np.int32),
+        brackets.marks.ravel(),
+        brackets.wanted.astype(np.int32),
+        brackets.stride,
+        zones.ravel(),
+        counts,
+        cells,
+        values,
+        weights,
+    )
+
+    def used(array: HostArray) -> HostArray:
+        parts = zip(array.reshape(n_parts, -1), counts.tolist(), strict=True)
+        return np.concatenate([part[:count] for part, count in parts])
+
+    collected = Collected(used(cells), used(values), used(weights) if weights.size else None)
+    return Tally(sum_parts(zones), collected, brackets.stride == 1 and int(counts.max()) < room)
+
+
+def cell_quantiles(plan: Plan, collected: Collected, fractions: HostArray) -> HostArray:
+    cells, values, weights = collected
+    stops = np.zeros(len(fractions) + 1, np.int64)
+    np.cumsum(np.bincount(cells, minlength=len(fractions))[:-1], out=stops[2:])
+    weights = NO_WEIGHTS if weights is None else weights
+    by_cell = np.empty_like(values), np.empty_like(weights)
+    bucket = compiled(_build_bucket, values.dtype)
+    bucket(cells.astype(np.int32, copy=False), values, weights, stops[1:], *by_cell)
+    found = np.empty(fractions.shape, values.dtype)
+    per_cell = 1 + len(values) // len(fractions)
+    select = compiled(_build_select, values.dtype)
+    part_cells = max(1, 8192 // per_cell)
+    run(plan, select, found, part_cells, 400 * per_cell, stops, *by_cell, fractions.ravel())
+    return found
+
+
+def _build_tally() -> Kernel:
+    def tally(
+        queue: Int64s,
+        table: Table,
+        _: Reals,
+        weights: Doubles,
+        labels: Int32s,
+        all_marks: Reals,
+        wanted: Int32s,
+        stride: Int,
+        all_zones: Doubles,
+        counts: Int64s,
+        cells: Int32s,
+        values: Reals,
+        value_weights: Doubles,
+    ) -> None:
+        rows, row_step, column_step, n_features = layout(table)
+        size = cells.size // counts.size
+        while True:
+            part, start, stop = take_part(queue)
+            if part < 0:
+                return
+            end, limit, next_sampled = part * size, (part + 1) * size - n_features, start
+            for row in range(start, stop):
+                label, sampled = pointer(labels)[row], row == next_sampled
+                next_sampled += stride * sampled
+                weight = pointer(weights)[row] if weights.size else 1.0
+                if not pointer(wanted)[label] or weight == 0:
+                    continue
+                cell, before = label * n_features, end
+                marks = at(pointer(all_marks), 3 * cell)
+                zones = at(pointer(all_zones), 5 * (part * wanted.size * n_features + cell))
+                for column in range(n_features):
+                    value = rows[row * row_step + column * column_step]
+                    low, pivot, high = (
+                        marks[3 * column],
+                        marks[3 * column + 1],
+                        marks[3 * column + 2],
+                    )
+                    zone = (value > low) + (value >= pivot) + (value > pivot) + (value >= high)
+                    zones[5 * column + zone] += weight
+                    pointer(cells)[end], pointer(values)[end] = cell + column, value
+                    end += zone & sampled
+                if weights.size:
+                    for position in range(before, end):
+                        pointer(value_weights)[position] = weight
+                end = lesser(end, limit)
+            pointer(counts)[part] = end - part * size
+
+    return tally
+
+
+def _build_bucket() -> Kernel:
+    def bucket(
+        cells: Int32s,
+        values: Reals,
+        weights: Doubles,
+        cursors: Int64s,
+        values_by_cell: Reals,
+        weights_by_cell: Doubles,
+    ) -> None:
+        for position in range(cells.size):
+            cursor = at(pointer(cursors), pointer(cells)[position])
+            pointer(values_by_cell)[cursor[0]] = pointer(values)[position]
+            if weights.size:
+                pointer(weights_by_cell)[cursor[0]] = pointer(weights)[position]
+            cursor[0] += 1
+
+    return bucket
+
+
+@inlined
+def _partition(
+    values: Pointer, weights: Any, start: int, stop: int, pivot: float, or_equal: bool
+) -> tuple[int, float]:
+    """Move the values below the pivot to the front. Returns their end and their weight."""
+    end, weight, masses = start, 0.0, pointer(weights)
+    for position in range(start, stop):
+        value = values[position]
+        below = value <= pivot if or_equal else value < pivot
+        values[position], values[end] = values[end], value
+        if weights.size:
+            weight += masses[position] * below
+            masses[position], masses[end] = masses[end], masses[position]
+        end += below
+    return end, weight if weights.size else end - start + 0.0
+
+
+def _build_select() -> Kernel:
+    def select(
+        queue: Int64s,
+        found: Table,
+        _: Reals,
+        edges: Int64s,
+        all_values: Reals,
+        weights: Doubles,
+        fractions: Doubles,
+    ) -> None:
+        values, n_targets, shuffle = pointer(all_values), found.shape[1], 0
+        while True:
+            part, first_cell, stop_cell = take_part(queue)
+            if part < 0:
+                return
+            for cell in range(first_cell, stop_cell):
+                start, cell_stop = pointer(edges)[cell], pointer(edges)[cell + 1]
+                total = 0.0 if weights.size else cell_stop - start + 0.0
+                for position in range(start, cell_stop if weights.size else start):
+                    total += pointer(weights)[position]
+                # Everything before `start` is at most `answer`, and weighs `passed`.
+                passed, answer, shuffle = 0.0, math.nan, cell
+                for target in range(cell * n_targets, (cell + 1) * n_targets):
+                    wanted, stop = pointer(fractions)[target] * total, cell_stop
+                    while start < stop and (passed < wanted or passed == 0):
+                        shuffle = (shuffle * 48271 + 11) & 0x7FFFFFFF
+                        pivot = answer = values[start + (shuffle * (stop - start) >> 31)]
+                        end, weight = _partition(values, weights, start, stop, pivot, False)
+                        if end > start and passed + weight >= wanted:
+                            stop = end
+                            continue
+                        if end == start or passed + weight + 1 >= wanted or weights.size:
+                            end, equal = _partition(values, weights, end, stop, pivot, True)
+                            weight += equal
+                        start, passed = end, passed + weight
+                    pointer(found)[target] = answer
+
+    return select

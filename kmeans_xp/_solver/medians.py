@@ -1,0 +1,163 @@
+"""Exact weighted medians of each cluster's columns, in passes over blocks.
+
+A pass weighs each column's values around a bracket and collects the few inside. If the median lies
+among them it is selected. If not, the bracket moves. If too many lie inside to collect, a sample
+of them narrows it. Between Lloyd steps the medians hardly move, so one pass mostly does.
+"""
+
+import math
+from functools import partial
+
+from kmeans_xp._backend.arrays import Array
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.plan import Plan
+from kmeans_xp._backend.primitives.medians import (
+    Brackets,
+    Tally,
+    cell_quantiles,
+    join_tallies,
+    tally,
+)
+from kmeans_xp._solver.partition import Partition
+
+# Up to this many values, selecting among them all beats a second pass.
+_FEW_VALUES = 2**15
+_BYTES_PER_VALUE = 128
+
+
+class Medians:
+    """The update of one k-medians run. It brackets each median around the one before."""
+
+    def __init__(self) -> None:
+        self._reach: Array | None = None
+        self._latest: tuple[Array, Array] | None = None
+
+    def __call__(self, partition: Partition, without: tuple[Block, Array] | None) -> Array:
+        if self._latest is not None and self._latest[0] is partition.centers:
+            return self._latest[1]
+        rows, centers = partition.rows, partition.centers
+        xp, place = rows.plan.xp, rows.plan.place
+        lower, upper = _MedianSearch(partition, self._reach).run()
+        if rows.n_rows * rows.n_features > _FEW_VALUES:
+            moved = xp.maximum(xp.abs(lower - centers), xp.abs(upper - centers))
+            self._reach = moved if self._reach is None else xp.maximum(2 * moved, 0.8 * self._reach)
+        medians = (place.put(lower, place.wide) + place.put(upper, place.wide)) / 2
+        self._latest = centers, medians
+        return medians
+
+
+class _MedianSearch:
+    """Finds both middle values of every cell. They differ only where its weight splits evenly."""
+
+    def __init__(self, partition: Partition, reach: Array | None) -> None:
+        self._partition, self._labels, self._rows = partition, partition.labels, partition.rows
+        self._plan, self._xp = self._rows.plan, self._rows.plan.xp
+        xp, centers = self._xp, partition.centers
+        self._found = xp.stack([centers, centers], axis=-1)
+        self._open = xp.broadcast_to((partition.weights > 0)[:, None, None], self._found.shape)
+        # Both middle values are known to lie between these.
+        self._floor, self._ceiling = (xp.full_like(centers, end) for end in (-math.inf, math.inf))
+        n_values = self._rows.n_rows * self._rows.n_features
+        self._most = max(_FEW_VALUES, 64 * math.prod(centers.shape))
+        self._most = max(self._most, min(n_values // 4, self._plan.budget // _BYTES_PER_VALUE))
+        if reach is None:
+            self._bracket = self._floor, centers, self._ceiling
+            self._stride = self._stride_for(n_values)
+        else:
+            self._bracket, self._stride = (centers - reach, centers, centers + reach), 1
+
+    def run(self) -> tuple[Array, Array]:
+        xp = self._xp
+        while True:
+            marks = self._marks()
+            wanted = xp.any(self._open, axis=(1, 2))
+            brackets = Brackets(marks, wanted, self._stride, 2 * self._most / self._rows.n_rows)
+            tallies = self._rows.map(partial(_tally_block, brackets), self._labels)
+            if self._examine(join_tallies(self._plan, tallies), marks):
+                return self._found[..., 0], self._found[..., 1]
+
+    def _stride_for(self, n_inside: float) -> int:
+        return 1 if n_inside <= self._most else 1 + 2 * math.ceil(2 * n_inside / self._most)
+
+    def _marks(self) -> Array:
+        """The brackets, strictly rising, and closed up where a cell is done."""
+        xp, (low, pivot, high) = self._xp, self._bracket
+        limits = xp.finfo(pivot.dtype)
+        hair = xp.abs(pivot) * float(limits.eps) + float(limits.smallest_normal)
+        is_open = xp.any(self._open, axis=-1)
+        low = xp.minimum(xp.where(is_open, low, pivot), pivot - hair)
+        high = xp.maximum(xp.where(is_open, high, pivot), pivot + hair)
+        return xp.stack([low, pivot, high], axis=-1)
+
+    def _examine(self, found: Tally, marks: Array) -> bool:
+        """Take what the pass settled. Returns True if that was all, or else moves the brackets."""
+        xp, zones = self._xp, found.zones
+        ends = xp.cumulative_sum(zones, axis=-1)
+        to_low, to_pivot, past_pivot, to_high, total = (ends[..., i : i + 1] for i in range(5))
+        # Just under and just over half the weight: more than rounding, and less than any row.
+        slip = total * float(xp.finfo(total.dtype).eps) ** 0.7 if self._rows.weighted else 0.25
+        targets = xp.concat([total / 2 - slip, total / 2 + slip], axis=-1)
+        inside = zones[..., 1:2] + zones[..., 3:4]
+        ranks = xp.where(targets > past_pivot, targets - zones[..., 2:3], targets) - to_low
+        fractions = ranks / xp.where(inside > 0, inside, 1.0)
+        on_pivot = (targets > to_pivot) & (targets <= past_pivot)
+        self._take(on_pivot, marks[..., 1:2])
+        if found.complete:
+            within = (targets > to_low) & (targets <= to_high)
+            self._take(within, self._quantiles(found, xp.where(on_pivot, 0.0, fractions)))
+        if not xp.any(self._open):
+            return True
+
+        def first_open(pair: Array) -> Array:
+            return xp.where(self._open[..., 0], pair[..., 0], pair[..., 1])
+
+        low, high, target = marks[..., 0], marks[..., 2], first_open(targets)
+        below, above = target <= to_low[..., 0], target > to_high[..., 0]
+        self._floor = xp.where(below, self._floor, xp.where(above, high, low))
+        self._ceiling = xp.where(targets[..., 1] <= to_high[..., 0], high, self._ceiling)
+        rows_per_weight = self._partition.sizes[:, None] / xp.where(total > 0, total, 1.0)[..., 0]
+        counts = inside[..., 0] * rows_per_weight
+        narrowed, counts = self._narrow(found, marks, first_open(fractions), counts)
+        outside = (self._floor, low, low), (high, high, self._ceiling)
+        new_low, pivot, new_high = (
+            xp.where(below, under, xp.where(above, over, within))
+            for under, over, within in zip(*outside, narrowed, strict=True)
+        )
+        # An open end is no pivot, and is reached only where rounding hides a target.
+        self._bracket = new_low, xp.where(xp.isfinite(pivot), pivot, marks[..., 1]), new_high
+        missed = xp.where(below, zones[..., 0], zones[..., 4]) * rows_per_weight
+        expected = xp.where(below | above, missed, counts)
+        stride = self._stride_for(
+            float(xp.sum(xp.where(xp.any(self._open, axis=-1), expected, 0.0)))
+        )
+        # Uneven weights can make the estimate far too high.
+        starved = self._stride > 1 and found.collected.values.shape[0] < self._most // 64
+        self._stride = min(stride, max(1, self._stride // 4)) if starved else stride
+        return False
+
+    def _narrow(
+        self, found: Tally, marks: Array, fraction: Array, counts: Array
+    ) -> tuple[list[Array], Array]:
+        """Brackets three standard errors about the sample's quantile, and their expected counts."""
+        xp = self._xp
+        if found.complete:
+            return list(xp.unstack(marks, axis=-1)), counts
+        share = found.collected.values.shape[0] / (xp.sum(counts) + 1)
+        error = 1.5 / xp.sqrt(counts * share + 1)
+        fractions = xp.stack([fraction - error, fraction, fraction + error], axis=-1)
+        quantiles = self._quantiles(found, fractions)
+        usable = (fractions > 0) & (fractions <= 1) & ~xp.isnan(quantiles)
+        return list(xp.unstack(xp.where(usable, quantiles, marks), axis=-1)), counts * 2 * error
+
+    def _quantiles(self, found: Tally, fractions: Array) -> Array:
+        by_cell = self._xp.reshape(fractions, (-1, fractions.shape[-1]))
+        quantiles = cell_quantiles(self._plan, found.collected, by_cell)
+        return self._xp.reshape(quantiles, fractions.shape)
+
+    def _take(self, settled: Array, values: Array) -> None:
+        self._found = self._xp.where(self._open & settled, values, self._found)
+        self._open = self._open & ~settled
+
+
+def _tally_block(brackets: Brackets, plan: Plan, block: Block, labels: Array) -> Tally:
+    return tally(plan, block, labels, brackets)

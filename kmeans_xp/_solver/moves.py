@@ -1,0 +1,90 @@
+"""Adds centres where the error is highest, and removes the least useful, on one block of rows."""
+
+import numpy as np
+
+from kmeans_xp._backend.arrays import Array, HostArray, to_host
+from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.metric import EUCLIDEAN, Metric
+from kmeans_xp._backend.plan import Plan
+from kmeans_xp._backend.primitives.distances import distances, two_nearest
+from kmeans_xp._backend.primitives.sums import WEIGHT, cluster_totals
+
+
+class Moves:
+    def __init__(
+        self, plan: Plan, block: Block, metric: Metric, random: np.random.Generator
+    ) -> None:
+        self._plan, self._block, self._metric, self._random = plan, block, metric, random
+
+    def seed(self, n_clusters: int) -> Array:
+        """Like k-means++, but adding half as many again in each pass."""
+        xp, (values, weights, *_) = self._plan.xp, self._block
+        masses = np.ones(values.shape[0]) if weights is None else weights
+        centers = self._points(self._draw(masses, 1))
+        labels, costs, _ = self._measure(centers)
+        while (count := centers.shape[0]) < n_clusters:
+            added = self._spread(
+                labels, self._weigh(costs), min(n_clusters - count, count // 2 + 1)
+            )
+            centers = xp.concat([centers, added])
+            if centers.shape[0] < n_clusters:
+                new_labels, new_costs, _ = self._measure(added)
+                labels = xp.where(new_costs < costs, new_labels + count, labels)
+                costs = xp.minimum(new_costs, costs)
+        return centers
+
+    def grow(self, centers: Array, count: int) -> Array:
+        """Add `count` centres, most likely at far rows of the clusters that cost the most."""
+        xp = self._plan.xp
+        labels, costs, _ = self._measure(centers)
+        masses = self._weigh(costs)
+        errors = self._per_cluster(masses, labels, centers)
+        urgency = (errors / (float(xp.max(errors)) or 1.0)) ** 3
+        return xp.concat([centers, self._spread(labels, masses * xp.take(urgency, labels), count)])
+
+    def shrink(self, centers: Array, count: int) -> Array:
+        """Remove the `count` centres whose rows would lose least, but not two neighbours."""
+        xp, place = self._plan.xp, self._plan.place
+        labels, best, second = self._measure(centers)
+        order = xp.argsort(self._per_cluster(self._weigh(second - best), labels, centers))
+        # Once its neighbour is gone, a centre is more useful than it looked.
+        candidates = xp.take(centers, order[: min(2 * count, centers.shape[0])], axis=0)
+        apart = distances(self._plan, candidates, self._metric, centers)
+        nearest_two = to_host(xp.argsort(apart, axis=1, stable=False)[:, :2]).tolist()
+        removed: list[int] = []
+        spared: set[int] = set()
+        for center, pair in zip(to_host(order).tolist(), nearest_two, strict=False):
+            if center not in spared and len(removed) < count:
+                removed.append(center)
+                spared.add(pair[pair[0] == center])
+        return place.take_rows(centers, np.delete(np.arange(centers.shape[0]), removed))
+
+    def _measure(self, centers: Array) -> tuple[Array, Array, Array]:
+        return two_nearest(self._plan, self._block.values, self._metric, centers)
+
+    def _weigh(self, costs: Array) -> Array:
+        costs = self._plan.place.put(costs, self._plan.place.wide)
+        return costs if self._block.weights is None else costs * self._block.weights
+
+    def _per_cluster(self, masses: Array, labels: Array, centers: Array) -> Array:
+        column = Block(self._block.values[:, :1], masses)
+        anchors = self._plan.place.full((centers.shape[0], 1), 0, masses.dtype)
+        return cluster_totals(self._plan, column, EUCLIDEAN, anchors, labels)[:, WEIGHT]
+
+    def _spread(self, labels: Array, masses: Array, count: int) -> Array:
+        """Rows drawn by mass, from different clusters as far as possible."""
+        drawn = self._draw(masses, 3 * count)
+        owners = to_host(self._plan.place.take_rows(labels, drawn)).tolist()
+        firsts = {owner: turn for turn, owner in reversed(list(enumerate(owners)))}
+        turns = sorted(range(len(owners)), key=lambda turn: firsts[owners[turn]] != turn)
+        return self._points(drawn[turns[:count]])
+
+    def _draw(self, masses: Array, count: int) -> HostArray:
+        running = to_host(masses).cumsum(dtype=np.float64)
+        if running[-1] == 0 and masses is not self._block.weights is not None:
+            return self._draw(self._block.weights, count)
+        return running[:-1].searchsorted(self._random.random(count) * running[-1], side="right")
+
+    def _points(self, numbers: HostArray) -> Array:
+        rows = self._plan.place.take_rows(self._block.values, numbers)
+        return self._metric.embed(self._plan.xp, rows)
