@@ -85,9 +85,10 @@ def check_weights(weights: Any, n_rows: int) -> Array | None:
         )
     place = Place.of(weights)
     xp, weights = place.xp, place.put(weights, place.wide)
-    least, most = float(xp.min(weights)), float(xp.max(weights))
+    with place.active():
+        least, most = float(xp.min(weights)), float(xp.max(weights))
     if not (least >= 0 and most < math.inf):
-        row = int(np.argmax(to_host(~(xp.isfinite(weights) & (weights >= 0)))))
+        row = int(np.argmin(np.isfinite(to_host(weights)) & (to_host(weights) >= 0)))
         raise ValueError(
             f"sample_weight must be finite and not negative, but is {float(weights[row])} "
             f"at row {row}."

@@ -185,7 +185,7 @@ class MiniBatchKMeans(Model):
                 running = self._start(training, Draws(training.rows, random), n_starts, random)
                 return self._step(training.rows, training.space, running, training.table.dtype)
         space, centers = self._space(), self.cluster_centers_
-        with space._open(X, centers, sample_weight) as (rows, points):
+        with space.open(X, centers, sample_weight, many_passes=True) as (rows, points):
             put, wide = rows.plan.place.put, rows.plan.place.wide
             means = put(points, wide) + put(self._remainders, wide)
             running = Running(means, put(self.cluster_weights_, wide), self.n_steps_)

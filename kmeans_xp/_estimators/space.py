@@ -9,7 +9,7 @@ from typing import Any
 from kmeans_xp._backend.arrays import Array, Place
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.metric import Metric
-from kmeans_xp._backend.plan import Plan
+from kmeans_xp._backend.plan import Plan, usable_device
 from kmeans_xp._backend.primitives.assignment import nearest
 from kmeans_xp._backend.primitives.distances import distances
 from kmeans_xp._backend.primitives.sums import own_costs
@@ -37,7 +37,7 @@ class Space:
 
     def predict(self, X: Any, centers: Array, return_distance: bool = False) -> Any:
         metric = self.metric
-        with self._open(X, centers) as (rows, points):
+        with self.open(X, centers) as (rows, points):
 
             def label(plan: Plan, block: Block) -> Array:
                 return nearest(plan, block.values, metric, points)
@@ -53,12 +53,12 @@ class Space:
 
     def transform(self, X: Any, centers: Array) -> Array:
         metric = self.metric
-        with self._open(X, centers) as (rows, points):
+        with self.open(X, centers) as (rows, points):
             return rows.collect(lambda plan, block: distances(plan, block.values, metric, points))
 
     def inertia(self, X: Any, centers: Array, sample_weight: Any = None) -> float:
         metric = self.metric
-        with self._open(X, centers, sample_weight) as (rows, points):
+        with self.open(X, centers, sample_weight) as (rows, points):
 
             def of_block(plan: Plan, block: Block) -> float:
                 labels = nearest(plan, block.values, metric, points)
@@ -78,14 +78,18 @@ class Space:
         return plan.home.put(centers, getattr(plan.home.xp, dtype))
 
     @contextmanager
-    def _open(self, X: Any, centers: Array, weights: Any = None) -> Iterator[tuple[Rows, Array]]:
+    def open(
+        self, X: Any, centers: Array, weights: Any = None, many_passes: bool = False
+    ) -> Iterator[tuple[Rows, Array]]:
+        """The checked rows of `X` in this space, and `centers` as the primitives take them."""
         table = as_table(X)
         self.check_columns(table, centers.shape[1])
         weights = check_weights(weights, table.shape[0])
-        with plan_for(table, centers.shape[0], self.device) as plan:
+        with plan_for(table, centers.shape[0], usable_device(self.device)) as plan:
             single = table.dtype == "float32" and centers.dtype == Place.of(centers).xp.float32
             dtype = "float32" if single and self.scaling is None else plan.place.wide_name
-            rows = open_rows(plan, table, Reading(dtype, self.scaling, self.metric.unit), weights)
+            reading = Reading(dtype, self.scaling, self.metric.unit, many_passes)
+            rows = open_rows(plan, table, reading, weights)
             yield rows, self.to_points(plan, centers, rows.dtype)
 
     def check_columns(self, table: Table, n_features: int) -> None:

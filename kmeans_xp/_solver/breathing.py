@@ -23,6 +23,7 @@ _TOL = 1e-4
 # A breath counts as a success if it gains this share. The next one starts from its outcome unless
 # that is worse than the best by this share, which lets the search wander across a plateau.
 _GAIN, _LEEWAY = 1e-3, 4e-3
+# Failed breaths of depth 2 or less to sit through, per cluster.
 _PATIENCE = 0.5
 # What a pass costs however few its rows, in the units of `step_work`.
 _OVERHEAD = 4e6
@@ -58,7 +59,7 @@ def breathe(
 ) -> Array:
     """Improve `centers`, until that keeps failing or `effort` of `step_work` is spent."""
     moves, n_clusters = Moves(plan, block, objective.metric, random), centers.shape[0]
-    steps_left = effort / step_work(*block.values.shape, n_clusters)
+    steps_left = effort / step_work(block.values.shape[0], centers.shape[1], n_clusters)
 
     def settled(start: Array, steps: int) -> Partition:
         nonlocal steps_left

@@ -18,6 +18,7 @@ from kmeans_xp._backend.primitives.medians import (
     join_tallies,
     tally,
 )
+from kmeans_xp._data.rows import Kept, Rows
 from kmeans_xp._solver.partition import Partition
 
 # Up to this many values, selecting among them all beats a second pass.
@@ -36,25 +37,42 @@ class Medians:
         if self._latest is not None and self._latest[0] is partition.centers:
             return self._latest[1]
         rows, centers = partition.rows, partition.centers
-        xp, place = rows.plan.xp, rows.plan.place
-        lower, upper = _MedianSearch(partition, self._reach).run()
+        xp = rows.plan.xp
+        lower, upper = _MedianSearch(
+            rows, partition.labels, centers, partition.sizes, self._reach
+        ).run()
         if rows.n_rows * rows.n_features > _FEW_VALUES:
             moved = xp.maximum(xp.abs(lower - centers), xp.abs(upper - centers))
             self._reach = moved if self._reach is None else xp.maximum(2 * moved, 0.8 * self._reach)
-        medians = (place.put(lower, place.wide) + place.put(upper, place.wide)) / 2
-        self._latest = centers, medians
-        return medians
+        self._latest = centers, _midpoints(rows, lower, upper)
+        return self._latest[1]
+
+
+def cluster_medians(rows: Rows, labels: Kept, guesses: Array, sizes: Array) -> Array:
+    """The wide medians of clusters of these `sizes`. One without weight keeps its guess."""
+    return _midpoints(rows, *_MedianSearch(rows, labels, guesses, sizes, None).run())
+
+
+def _midpoints(rows: Rows, lower: Array, upper: Array) -> Array:
+    place = rows.plan.place
+    return (place.put(lower, place.wide) + place.put(upper, place.wide)) / 2
 
 
 class _MedianSearch:
     """Finds both middle values of every cell. They differ only where its weight splits evenly."""
 
-    def __init__(self, partition: Partition, reach: Array | None) -> None:
-        self._partition, self._labels, self._rows = partition, partition.labels, partition.rows
-        self._plan, self._xp = self._rows.plan, self._rows.plan.xp
-        xp, centers = self._xp, partition.centers
+    def __init__(
+        self, rows: Rows, labels: Kept, centers: Array, sizes: Array, reach: Array | None
+    ) -> None:
+        self._rows, self._labels, self._sizes = (
+            rows,
+            labels,
+            rows.plan.place.put(sizes, rows.plan.place.wide),
+        )
+        self._plan = rows.plan
+        self._xp = xp = rows.plan.xp
         self._found = xp.stack([centers, centers], axis=-1)
-        self._open = xp.broadcast_to((partition.weights > 0)[:, None, None], self._found.shape)
+        self._open = xp.broadcast_to((sizes > 0)[:, None, None], self._found.shape)
         # Both middle values are known to lie between these.
         self._floor, self._ceiling = (xp.full_like(centers, end) for end in (-math.inf, math.inf))
         n_values = self._rows.n_rows * self._rows.n_features
@@ -100,6 +118,7 @@ class _MedianSearch:
         inside = zones[..., 1:2] + zones[..., 3:4]
         ranks = xp.where(targets > past_pivot, targets - zones[..., 2:3], targets) - to_low
         fractions = ranks / xp.where(inside > 0, inside, 1.0)
+        self._open = self._open & (total > 0)
         on_pivot = (targets > to_pivot) & (targets <= past_pivot)
         self._take(on_pivot, marks[..., 1:2])
         if found.complete:
@@ -115,7 +134,7 @@ class _MedianSearch:
         below, above = target <= to_low[..., 0], target > to_high[..., 0]
         self._floor = xp.where(below, self._floor, xp.where(above, high, low))
         self._ceiling = xp.where(targets[..., 1] <= to_high[..., 0], high, self._ceiling)
-        rows_per_weight = self._partition.sizes[:, None] / xp.where(total > 0, total, 1.0)[..., 0]
+        rows_per_weight = self._sizes[:, None] / xp.where(total > 0, total, 1.0)[..., 0]
         counts = inside[..., 0] * rows_per_weight
         narrowed, counts = self._narrow(found, marks, first_open(fractions), counts)
         outside = (self._floor, low, low), (high, high, self._ceiling)

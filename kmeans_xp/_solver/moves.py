@@ -83,7 +83,8 @@ class Moves:
         running = to_host(masses).cumsum(dtype=np.float64)
         if running[-1] == 0 and masses is not self._block.weights is not None:
             return self._draw(self._block.weights, count)
-        return running[:-1].searchsorted(self._random.random(count) * running[-1], side="right")
+        targets = self._random.random(count) * running[-1]
+        return np.asarray(running[:-1].searchsorted(targets, side="right"))
 
     def _points(self, numbers: HostArray) -> Array:
         rows = self._plan.place.take_rows(self._block.values, numbers)

@@ -35,12 +35,13 @@ class Bounds(NamedTuple):
 
 def new_bounds(plan: Plan, block: Block, centers: HostArray, grouped: bool) -> Bounds:
     n_rows, (n_clusters, n_features) = len(block.values), centers.shape
-    affordable = plan.budget // (4 * centers.itemsize * max(block.table_rows, n_rows, 1))
+    table_rows = max(block.table_rows, n_rows, 1)
+    affordable = plan.budget // (4 * centers.itemsize * table_rows)
     wanted = n_clusters // max(16, _GROUP_WORK // (n_features + 4))
     n_groups = min(wanted, affordable, _MOST_GROUPS)
     order = np.arange(n_clusters, dtype=np.int32)
     group_of, size = np.zeros(n_clusters, centers.dtype), n_clusters
-    if grouped and n_groups > 2:
+    if grouped and n_groups > 2 and table_rows >= 16 * n_clusters:
         size = -(-n_clusters // (4 * n_groups)) * 4
         order = _neighbours_together(centers, order, size)
         group_of[order] = np.arange(n_clusters) // size

@@ -62,6 +62,10 @@ def compiled(build: Builder, dtype: np.dtype[Any], *constants: bool) -> Kernel:
     kernel = numba.njit(function, nogil=True, **_OPTIONS)
     with suppress(RuntimeError):  # No folder is writable.
         kernel.enable_caching()
+    # Before it looks in the cache, Numba imports all of its compiler, and SciPy. A cached kernel
+    # needs neither, and this shortcut halves the wait for a first fit.
+    with suppress(AttributeError):
+        kernel._cache.load_overload = kernel._cache._load_overload
     kernel.compile(signature)
     kernel.disable_compile()
     return cast(Kernel, kernel)

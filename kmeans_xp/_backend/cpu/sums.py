@@ -47,7 +47,8 @@ def totals_per_part(plan: Plan, values: HostArray, n_clusters: int) -> tuple[int
     """Parts long enough to outweigh the table of totals that each fills, and those tables."""
     n_rows, n_features = values.shape
     most_parts = min(256, plan.budget // (64 * n_clusters * (n_features + 3)))
-    part_rows = part_length(n_rows, max(16 * n_clusters, 2**17 // (n_features + 32)), most_parts)
+    least_rows = max(min(32 * n_clusters, n_rows // 8), 2 * n_clusters, 2**16 // (n_features + 32))
+    part_rows = part_length(n_rows, least_rows, most_parts)
     return part_rows, np.zeros((max(1, -(-n_rows // part_rows)), n_clusters, n_features + 3))
 
 
