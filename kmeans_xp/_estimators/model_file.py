@@ -29,6 +29,7 @@ _MAX_METADATA_BYTES = 2**26
 _FORMAT = "kmeans_xp model"
 _CLASSES = {"KMeans": "kmeans", "MiniBatchKMeans": "minibatch"}  # name -> module
 _SCALARS = {"inertia_": float, "n_iter_": int, "converged_": bool, "backend_": str}
+_RESUMABLE = {"weights": "cluster_weights_", "remainders": "_remainders"}  # for `partial_fit`
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SyntaxError, TokenError),
     *(ValueError, LookupError, TypeError, AttributeError),
@@ -49,6 +50,10 @@ def save(model: Model, path: FilePath, reading: Reading | None = None) -> None:
     }
     if model.feature_scales_ is not None:
         arrays["scales"] = model.feature_scales_
+    results = {name: getattr(model, name) for name in _SCALARS}
+    if hasattr(model, "n_steps_"):
+        results["n_steps_"] = model.n_steps_
+        arrays |= {key: to_host(getattr(model, name)) for key, name in _RESUMABLE.items()}
     if not isinstance(init := parameters["init"], str):
         parameters["init"] = "auto"
         if not callable(init):
@@ -65,7 +70,7 @@ def save(model: Model, path: FilePath, reading: Reading | None = None) -> None:
         "parameters": parameters,
         "metric": model.metric_,
         "names": model.column_names_,
-        "results": {name: getattr(model, name) for name in _SCALARS},
+        "results": results,
         "arrays": list(arrays),
         "reading": reading or {},
     }
@@ -170,10 +175,15 @@ def _rebuild(metadata: Any, arrays: dict[str, HostArray]) -> Model:
     if "init" in arrays:
         model.set_params(init=arrays["init"])
     results = {name: kind(metadata["results"][name]) for name, kind in _SCALARS.items()}
+    if metadata["class"] == "KMeans":
+        results["history_"] = None
+    else:
+        _check(arrays["weights"].shape == sizes.shape, "weights")
+        _check(arrays["remainders"].shape == centers.shape, "remainders")
+        results["n_steps_"] = int(metadata["results"]["n_steps_"])
+        results |= {name: arrays[key] for key, name in _RESUMABLE.items()}
     space = Space(find_metric(metadata["metric"]), scaling, names, None, metadata["class"])
-    return model._store(
-        space, means, cluster_centers_=centers, cluster_sizes_=sizes, history_=None, **results
-    )
+    return model._store(space, means, cluster_centers_=centers, cluster_sizes_=sizes, **results)
 
 
 def _as_tuple(names: Any) -> tuple[Any, ...]:
