@@ -9,6 +9,8 @@ import numpy as np
 from kmeans_xp._backend.arrays import to_host
 from kmeans_xp._extras import require
 from kmeans_xp._text import format_alike
+from kmeans_xp.metrics import silhouette_samples
+from kmeans_xp.metrics._labels import encode
 from kmeans_xp.plot._style import (
     ACCENT,
     INK,
@@ -34,6 +36,7 @@ _TITLES = {
 }
 _ALWAYS_FALLING = ("inertia", "distortion")
 _PROFILE_STEPS = 300
+_MAX_DEVIATIONS = 3  # or one cluster of outliers would leave all the others pale
 
 
 def sweep(sweep: Any, *, scores: str | Sequence[str] | None = None, ax: Any = None) -> Any:
@@ -72,7 +75,7 @@ def sweep(sweep: Any, *, scores: str | Sequence[str] | None = None, ax: Any = No
         _draw_score(panel, sweep, name)
     for spare in axes[len(names) :]:
         spare.set_visible(False)
-    axes[0].legend(frameon=False, fontsize="small")
+    axes[0].legend(fontsize="small", framealpha=1, edgecolor="none")
     return axes[: len(names)]
 
 
@@ -114,10 +117,9 @@ def silhouette(
     -------
     matplotlib Axes
     """
-    from kmeans_xp.metrics import silhouette_samples
-
     values = to_host(silhouette_samples(X, labels, metric=metric))
-    names, codes = np.unique(to_host(labels), return_inverse=True)
+    coded = encode(labels)
+    names, codes = coded.distinct, to_host(coded.codes)
     ax = ax or new_axes()
     gap = 0.15 * len(values) / len(names)
     top, middles = 0.0, []
@@ -165,10 +167,16 @@ def centers(model: Any, *, ax: "Axes | None" = None, max_features: int = 40) -> 
     n_features, n_clusters = values.shape
     ax = ax or new_axes(*centers_size(len(shown), n_clusters))
 
-    limit = np.abs(gaps[shown]).max() or 1
+    widest = np.abs(gaps[shown]).max() or 1
+    limit = min(widest, _MAX_DEVIATIONS) if scaled else widest
     image = ax.imshow(gaps[shown], cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
     unit = "\n(standard deviations)" if scaled else ""
-    ax.figure.colorbar(image, ax=ax, label=f"difference from the mean{unit}")
+    ax.figure.colorbar(
+        image,
+        ax=ax,
+        extend="both" if widest > limit else "neither",
+        label=f"difference from the mean{unit}",
+    )
     if n_clusters <= 20:
         for row, feature in enumerate(shown):
             for cluster, text in enumerate(format_alike(values[feature], digits=3)):
