@@ -29,9 +29,10 @@ body {{ font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff;
 h1, li {{ overflow-wrap: anywhere; }}
 h2 {{ margin-top: 2.5rem; border-bottom: 1px solid #ddd; }}
 img {{ max-width: 100%; height: auto; }}
-.wide, pre {{ overflow-x: auto; }}
+.wide {{ overflow-x: auto; }}
 table {{ border-collapse: collapse; font-variant-numeric: tabular-nums; margin-bottom: 1rem; }}
-th, td {{ padding: 0.15rem 0.7rem; text-align: right; white-space: nowrap; }}
+th, td {{ padding: 0.15rem 0.55rem; font-size: 14px;
+          text-align: right; white-space: pre; }}
 th:first-child, td:first-child {{ text-align: left; }}
 th {{ border-bottom: 2px solid #222; }}
 tbody tr:nth-child(even) {{ background: #f4f4f4; }}
@@ -62,7 +63,7 @@ def report(
         parts += [
             "<h2>Choosing k</h2>",
             _image("Scores against k", (12, 6.2), lambda ax: plot.sweep(sweep, ax=ax), (2, 3)),
-            f"<pre>{html.escape(str(sweep))}</pre>",
+            f'<div class="wide">{sweep._repr_html_()}</div>',
         ]
     heat_map_size = centers_size(model.n_features_in_, len(sizes))
     parts += [
