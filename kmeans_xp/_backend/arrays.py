@@ -53,6 +53,8 @@ class Place:
         return Place(compat.array_namespace(array).__name__, compat.device(array))
 
     def __reduce__(self) -> str | tuple[Any, ...]:
+        if self.library == "jax":  # Its devices cannot be pickled.
+            return _jax_place, (self.module, self.device.platform, self.device.id)
         return "HOST" if self is HOST else (Place, (self.module, self.device))
 
     def __hash__(self) -> int:
@@ -182,6 +184,10 @@ class Place:
         xp, numbers = self.xp, self.arange(array.shape[0], indices.dtype)
         slots = xp.searchsorted(indices, numbers) % indices.shape[0]
         return xp.where(xp.take(indices, slots) == numbers, xp.take(values, slots), array)
+
+
+def _jax_place(module: str, platform: str, number: int) -> Place:
+    return Place(module, next(d for d in import_module("jax").devices(platform) if d.id == number))
 
 
 HOST = Place("array_api_compat.numpy", "cpu")

@@ -5,6 +5,7 @@ kernel leaves unwritten is rubbish, and TF32 products drop the bits that the har
 """
 
 import sys
+from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 
@@ -70,6 +71,8 @@ class Interpreter:
             access = getattr(builder, f"create_{name}")
             patch.setattr(builder, f"create_{name}", self._checked(access, mask_at))
         patch.setattr(builder, "create_dot", self._truncating(builder.create_dot))
+        # Outside debug mode its check for overflow is computed and never looked at.
+        patch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
 
         # Triton patches its language anew for every call of a helper, which takes most of the time.
         patch_language, patched = interpreter._patch_lang, set()

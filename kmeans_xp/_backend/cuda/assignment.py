@@ -18,8 +18,8 @@ from kmeans_xp._backend.metric import Metric
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives.assignment import Changes, State, Step, settle
 
-# Up to here, differences cost less than padding rows to the tensor cores' width.
-_NARROWEST_PRODUCT = 4
+# Below this, differences cost less than padding rows to the tensor cores' width.
+_NARROWEST_PRODUCT = 5
 _MOST_RECHECK_PROGRAMS = 2048
 
 
@@ -52,9 +52,10 @@ def nearest(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
     xp, place = plan.xp, plan.place
     points = metric.embed(xp, place.put(centers, place.wide))
     labels = xp.empty(values.shape[0], dtype=xp.int32, device=place.device)
-    if metric.squared and values.shape[1] > _NARROWEST_PRODUCT:
+    doubts = None
+    if metric.squared and values.shape[1] >= _NARROWEST_PRODUCT:
         doubts = _by_products(plan, values, metric, points, labels)
-    else:
+    elif values.dtype != place.wide:
         doubts = _by_differences(plan, values, metric, place.put(points, values.dtype), labels)
     doubts = _by_differences(plan, values, metric, points, labels, doubts)
     n_ties = int(doubts.length[0])
