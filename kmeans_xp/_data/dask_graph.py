@@ -37,7 +37,10 @@ class Shares:
     def named(self, prefix: str) -> "Shares":
         """Make each call a task of its own. Dask learns how long tasks take by their prefix."""
         name = f"kmeans_xp_{prefix}-{uuid4().hex}"
-        tasks = {(name, i): Task((name, i), _same, node) for i, node in enumerate(self.nodes)}
+        tasks = {
+            (name, number): Task((name, number), call.func, *call.args)
+            for number, call in enumerate(self.nodes)
+        }
         return Shares(self.graph | tasks, [TaskRef(key) for key in tasks])
 
     @property
@@ -51,11 +54,21 @@ def each(function: Callable[..., Any], *arguments: Shares) -> Shares:
     for shares in arguments:
         graph |= shares.graph
     by_block = zip(*(shares.nodes for shares in arguments), strict=True)
-    return Shares(graph, [Task(None, function, *nodes) for nodes in by_block])
+    unique = _Unique(function)
+    return Shares(graph, [Task(None, unique, *nodes) for nodes in by_block])
 
 
-def _same(value: Any) -> Any:
-    return value
+class _Unique:
+    """A function that Dask does not pickle again, for every task, just to hash it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._token = function, uuid4().hex
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._function(*arguments)
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
 
 
 _NOTHING = Shares({}, [])

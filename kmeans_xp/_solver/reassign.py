@@ -36,7 +36,9 @@ def reassign_starved(
     gains = _split_gains(partition, held.sum())
     cheapest = starved[np.argsort(least_losses, stable=True)]
     cheapest = cheapest[: np.count_nonzero(least_losses < gains.max())]
-    numbers = farthest_rows(partition, partition.centers, len(cheapest)) if len(cheapest) else ()
+    if not len(cheapest):
+        return means, weights
+    numbers = farthest_rows(partition, partition.centers, len(cheapest))
     if not len(numbers):
         return means, weights
     hosts = to_host(batch.pick(partition.labels, numbers))
