@@ -16,7 +16,7 @@ from kmeans_xp._solver.silhouette_estimate import estimate_silhouettes, is_exact
 
 # What silhouette="auto" may spend: about a second on two cores.
 _SILHOUETTE_WORK = 3 * 10**10
-_SAMPLE_SIZES = 2000, 10_000
+_SAMPLE_SIZES = 1000, 10_000
 # Without pairs, a row against a cluster costs about as much as this many pairs of rows.
 _PAIRS_PER_CLUSTER = 16
 
