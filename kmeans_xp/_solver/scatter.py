@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from kmeans_xp._backend.primitives.assignment import nearest
 from kmeans_xp._backend.primitives.distances import map_costs
 from kmeans_xp._backend.primitives.sums import COST, SIZE, WEIGHT, cluster_totals, own_costs
 from kmeans_xp._data.rows import Kept, Rows
+from kmeans_xp._solver.medians import cluster_medians
 from kmeans_xp._solver.partition import sum_totals
 
 _MOST_COUNTS = 6
@@ -153,28 +153,14 @@ def mean_distance(rows: Rows, metric: Metric, centers: Array, *labels: Kept) -> 
 
 def least_inertia(rows: Rows, metric: Metric, labelling: Labelling) -> float:
     """The inertia when each cluster has the centre that minimises it."""
-    xp = rows.plan.xp
+    xp, place = rows.plan.xp, rows.plan.place
+    scatter = scatter_of(rows, labelling, metric if metric.squared else EUCLIDEAN)
     if metric.center == "median":
-        medians = _medians(rows, labelling)
+        guesses = place.put(scatter.means, rows.dtype)
+        medians = cluster_medians(rows, labelling.labels, guesses, place.put(labelling.sizes))
         return float(xp.sum(sum_totals(rows, metric, medians, labelling.labels)[:, COST]))
-    scatter = scatter_of(rows, labelling, metric)
     if not metric.unit:
         return within_squares(rows.plan, scatter)
     # With r the mean's length, this is weight * (1 - r), written so that nothing cancels.
     radii = xp.sqrt(xp.vecdot(scatter.means, scatter.means))
     return float(xp.sum(scatter.spreads / (1 + radii)))
-
-
-def _medians(rows: Rows, labelling: Labelling) -> Array:
-    from kmeans_xp._solver.medians import Medians
-
-    place, scatter = rows.plan.place, scatter_of(rows, labelling)
-    # All that `Medians` reads of a partition. The means are its first guess.
-    partition: Any = SimpleNamespace(
-        rows=rows,
-        labels=labelling.labels,
-        centers=place.put(scatter.means, rows.dtype),
-        weights=scatter.weights,
-        sizes=place.put(labelling.sizes, place.wide),
-    )
-    return Medians()(partition, None)

@@ -59,11 +59,11 @@ def choose_k(
     wanted = _sorted_ks(ks, table.shape[0])
     # One cluster is the baseline of both the elbow and the test for structure.
     fitted = sorted({1, *wanted})
+    # The plan must suit all the fits, and the silhouettes' pairs, which are measured only once.
+    n_points = min(table.shape[0], sum(wanted) + table.shape[0] // 100)
     settings: dict[str, Any] = {"scale": template.scale, "device": template.device}
     with (
-        open_training(
-            table, None, wanted[-1], objective.metric, owner="KMeans", **settings
-        ) as data,
+        open_training(table, None, n_points, objective.metric, owner="KMeans", **settings) as data,
         progress_bar(verbose, "choose_k", len(wanted) + 2, "step") as tick,
     ):
         done = tick or (lambda note: None)

@@ -76,7 +76,9 @@ def _by_products(
         four = at(points, (point - lane) * (n_features + 1) + lane)
         c0, c1 = add(norms, splat(tile, four[0])), add(norms, splat(tile, four[1]))
         c2, c3 = add(norms, splat(tile, four[2])), add(norms, splat(tile, four[3]))
-        for column in range(1, n_features + 1):
+        column = 0
+        while column < n_features:
+            column = simd.rolled(column + 1)
             x, four = load(at(tile, column * width)), at(four, width)
             c0 = _less_product(c0, x, splat(tile, four[0]))
             c1 = _less_product(c1, x, splat(tile, four[1]))
