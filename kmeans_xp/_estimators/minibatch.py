@@ -22,6 +22,7 @@ from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.draws import Draws
 from kmeans_xp._solver.minibatch import Batch, Running, Schedule, Stop, descend
 from kmeans_xp._solver.partition import Partition
+from kmeans_xp._solver.quick_search import quick_search
 from kmeans_xp.exceptions import ConvergenceWarning
 
 _REASONS = {"tol": "small centers change", "max_no_improvement": "lack of improvement in inertia"}
@@ -37,7 +38,7 @@ class MiniBatchKMeans(Model):
     n_clusters : int
     metric : {"euclidean", "cosine"}
     init : {"auto", "k-means++", "random", "gaussian"}, array, fitted model or callable
-        As for `KMeans`. "auto" searches for a good optimum.
+        As for `KMeans`. "auto" is a short version of its search for a good optimum.
     n_init : int or "auto"
         Starts to try, of which the best is run. "auto" is 3 for "random" and callables, else 1.
     max_iter : int
@@ -49,8 +50,8 @@ class MiniBatchKMeans(Model):
     max_no_improvement : int or None
         Stop when the batches' smoothed inertia has not fallen for this many. None turns it off.
     init_size : int, optional
-        Rows to draw the start from. By default "auto" picks its own sample, and the other starts
-        take three batches.
+        Rows to draw the start from. The default is three batches. On a large table, "auto" goes
+        on to settle its centres on up to a quarter of the rows.
     reassignment_ratio : float
         A centre with under this share of the heaviest one's weight is moved to split another
         cluster, if that is expected to lower the inertia.
@@ -144,7 +145,7 @@ class MiniBatchKMeans(Model):
         n_starts = count_starts(self.init, self.n_init, random_starts=3)
         with self._open(X, sample_weight, metric) as training:
             rows, draws = training.rows, Draws(training.rows, random)
-            running = self._start(training, draws, n_starts, random, settled=True)
+            running = self._start(training, draws, n_starts, random)
             size = min(int(self.batch_size), rows.n_rows)
             rules = self.tol, self.max_no_improvement, self.reassignment_ratio
             schedule = Schedule(size, int(self.max_iter) * rows.n_rows // size, *rules)
@@ -183,6 +184,7 @@ class MiniBatchKMeans(Model):
             n_starts = count_starts(self.init, self.n_init, random_starts=3)
             with self._open(X, sample_weight, metric) as training:
                 running = self._start(training, Draws(training.rows, random), n_starts, random)
+                running = running._replace(weights=running.weights * 0)  # The batch counts once.
                 return self._step(training.rows, training.space, running, training.table.dtype)
         space, centers = self._space(), self.cluster_centers_
         with space.open(X, centers, sample_weight, many_passes=True) as (rows, points):
@@ -242,28 +244,25 @@ class MiniBatchKMeans(Model):
         return min(int(size), n_rows)
 
     def _start(
-        self,
-        training: Training,
-        draws: Draws,
-        n_starts: int,
-        random: np.random.Generator,
-        settled: bool = False,
+        self, training: Training, draws: Draws, n_starts: int, random: np.random.Generator
     ) -> Running:
-        """The best of `n_starts`. With `settled`, the search's centres come with their weight."""
-        metric, n_clusters = training.space.metric, int(self.n_clusters)
-        place = training.rows.plan.place
-        sample = draws.sample(self._sample_size(training.rows.n_rows))
-        searches = isinstance(self.init, str) and self.init == "auto"
-        source = training if searches and self.init_size is None else replace(training, rows=sample)
+        """The best of `n_starts`. Only the search has put rows behind its centres."""
+        rows, metric, n_clusters = training.rows, training.space.metric, int(self.n_clusters)
+        size = self._sample_size(rows.n_rows)
+        if isinstance(self.init, str) and self.init == "auto":
+            searches = (
+                quick_search(rows, metric, n_clusters, size, random) for _ in range(n_starts)
+            )
+            best = min(searches, key=Partition.inertia)
+            weights = best.weights * (best.rows.n_rows / rows.n_rows) + draws.mean_weight
+            return Running(best.points, weights)
+        sample = replace(training, rows=draws.sample(size))
         starts = (
-            draw_start(source, Objective(metric), self.init, n_clusters, random)
+            draw_start(sample, Objective(metric), self.init, n_clusters, random)
             for _ in range(n_starts)
         )
-        best = min((Partition(sample, metric, start) for start in starts), key=Partition.inertia)
-        weights = place.full(n_clusters, 0, place.wide)
-        if searches and settled:
-            weights = best.weights + draws.mean_weight
-        return Running(best.points, weights)
+        best = min((Partition(sample.rows, metric, c) for c in starts), key=Partition.inertia)
+        return Running(best.points, best.weights * 0)
 
     def _step(self, rows: Rows, space: Space, running: Running, dtype: str) -> Self:
         batch = Batch(rows, space.metric, running)

@@ -107,9 +107,12 @@ def descend(
     """Take in random batches. Also returns the recent batches' mean cost per unit of weight."""
     rows, xp = draws.rows, draws.rows.plan.xp
     smoothed, lowest, n_stalled = 0.0, math.inf, 0
+    is_whole, patience = schedule.batch_size >= rows.n_rows, schedule.max_no_improvement
+    if is_whole and patience:
+        patience = 1  # With no noise, a step that gains nothing is the end.
     batches = draws.batches(schedule.batch_size)
     for step in range(1, schedule.most_steps + 1):
-        if schedule.batch_size >= rows.n_rows:
+        if is_whole:
             # The same rows again replace their old assignment, which makes this a Lloyd step.
             running = running._replace(weights=running.weights * 0)
         batch = Batch(next(batches), metric, running)
@@ -125,6 +128,6 @@ def descend(
             if float(gain) <= schedule.tol * smoothed:
                 return running, smoothed, "tol"
         n_stalled, lowest = (0, smoothed) if smoothed < lowest else (n_stalled + 1, lowest)
-        if schedule.max_no_improvement is not None and n_stalled >= schedule.max_no_improvement:
+        if patience is not None and n_stalled >= patience:
             return running, smoothed, "max_no_improvement"
     return running, smoothed, "max_iter"
