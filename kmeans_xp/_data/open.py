@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, cast
 
 from kmeans_xp._backend.arrays import Array
-from kmeans_xp._backend.plan import Plan, make_plan, pass_work
+from kmeans_xp._backend.plan import TINY_WORK, Plan, make_plan, pass_work
 from kmeans_xp._data.device import DeviceRows
 from kmeans_xp._data.inputs import is_dask
 from kmeans_xp._data.local import LocalRows, Reading
@@ -14,9 +14,13 @@ if TYPE_CHECKING:
     from kmeans_xp._data.dask_table import DaskTable
 
 
-def plan_for(table: Table, n_points: int, device: str | None = None) -> Plan:
-    """The plan for a call that measures the table's rows against `n_points` points."""
-    return make_plan(table.home, pass_work(*table.shape, n_points), device)
+def plan_for(table: Table, n_points: int, device: str | None = None, n_calls: int = 1) -> Plan:
+    """The plan for a call that measures the table's rows against `n_points` points.
+
+    In a stream, `n_calls` counts the like calls so far, which together may be worth a kernel.
+    """
+    work = pass_work(*table.shape, n_points)
+    return make_plan(table.home, max(work, min(n_calls * work, TINY_WORK)), device)
 
 
 def open_rows(plan: Plan, table: Table, reading: Reading, weights: Array | None = None) -> Rows:
