@@ -35,8 +35,9 @@ _MINUS = "\N{MINUS SIGN}\N{EN DASH}"
 def _pattern(decimal: str) -> str:
     """A regular expression, valid in both Python and Arrow, for one decimal mark."""
     group = "[" + {".": ",", ",": "."}[decimal] + " '\N{RIGHT SINGLE QUOTATION MARK}]"
-    whole = rf"(?:[1-9]\d{{0,2}}(?:{group}\d\d)*(?:{group}\d{{3}})+|\d+)"
-    digits = rf"(?:{whole}(?:[{decimal}]\d+|\.)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+    fraction = rf"(?:[{decimal}]\d+|\.)?"
+    grouped = rf"[1-9]\d{{0,2}}(?:{group}\d\d)*(?:{group}\d{{3}})+{fraction}"
+    digits = rf"{grouped}|(?:\d+{fraction}|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
     currency = "(?:R?[$€£¥₹₩₽])?"
     return (
         rf"^(?P<before>\(?[-+{_MINUS}]?{currency} ?[-(]?)(?P<digits>{digits})"
@@ -89,7 +90,8 @@ def parse(
         with suppress(pa.ArrowInvalid):
             return floats(cells), no_text
     missing = is_missing(cells, na)
-    cells = pc.if_else(missing, None, cells)
+    if missing.any():  # `if_else` would garble a sliced array in older releases of Arrow
+        cells = cells.take(pa.array(np.arange(len(cells)), mask=missing))
     if decimal == "." or not holds(cells, b"."):
         with suppress(pa.ArrowInvalid):
             return floats(pc.replace_substring(cells, decimal, ".")), no_text

@@ -98,7 +98,7 @@ class Table:
                     f"In {column.name}, {cell.text.strip()!r} is read with a thousands comma "
                     "(see --decimal)."
                 )
-        elif proven != assumed:
+        elif proven != assumed or self._looks_grouped(column, cell, assumed):
             raise ValueError(
                 f"{self._name(column, cell)} could hold a decimal mark or a thousands separator. "
                 "Name the decimal mark with --decimal point or --decimal comma."
@@ -112,6 +112,14 @@ class Table:
         if isinstance(self.source, TextFile) and self.source.width > 1:
             return self.source.layout.delimiter in ", "
         return "," not in cell.text
+
+    def _looks_grouped(self, column: Column, cell: Cell, decimal: str) -> bool:
+        """Whether cells such as 1,360 stand beside 955, whatever the other columns prove."""
+        if column.decimal or decimal not in cell.text or self._implies_point(cell):
+            return False
+        values = np.abs(self.numbers(column))
+        whole = values == np.round(values)
+        return bool(np.any(values[whole] >= 100) and not np.any(values[~whole] >= 100))
 
     def _usual_decimal(self) -> str | None:
         marks = Counter(c.decimal for c in self.columns if c.decimal)

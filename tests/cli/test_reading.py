@@ -129,6 +129,7 @@ def test_an_id_far_down_the_file_keeps_its_letters(read, encoding, name):
         ("firm,x\nA,1\nB,2\nTotal,7\n", ["x"], [[1], [2], [7]]),
         ("x,y\n1,1\n2,2\n3,3\n", ["x", "y"], [[1, 1], [2, 2], [3, 3]]),
         ("x;y\n1.250;0,5\n2.500;1\n", ["x", "y"], [[1250, 0.5], [2500, 1]]),
+        ("x;y\n1.250E+03;0,5\n2.500E+00;1\n", ["x", "y"], [[1250, 0.5], [2.5, 1]]),
         ("x,y\n1.250,5\n2.500,1\n", ["x", "y"], [[1.25, 5], [2.5, 1]]),
         ('x,y\n"1,250",5\n950,1\n', ["x", "y"], [[1250, 5], [950, 1]]),
     ],
@@ -144,6 +145,7 @@ def test_small_layouts(read, text, features, values):
     [
         ("x;y\n1.250;5\n2.500;1\n", "line 2.*'1.250'.*--decimal", {"decimal": ","}, [1250, 5]),
         ("x\ty\n1,250\t5\n2,500\t1\n", "line 2.*--decimal", {"decimal": ","}, [1.25, 5]),
+        ("x;y\n1,250;0,5\n950;1\n", "line 2.*--decimal", {"decimal": ","}, [1.25, 0.5]),
         ("0,1\n5,2\n7,4\n", "line 1.*--header", {"header_line": 0}, [0, 1]),
         ("x,1.5\n5,2\n7,4\n", "line 1.*--header", {"header_line": 1}, [5, 2]),
         ("x\n1,5\n2,5\n", "line 2.*--delimiter", {"delimiter": ";"}, [1.5]),
