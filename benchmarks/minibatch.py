@@ -66,7 +66,9 @@ def main() -> None:
         if arguments.method in (None, name := method.__name__):
             print_heading(name, "shape, k", "ours, s", "scikit-learn, s", "speed", "inertia")
             chosen = cases(arguments.data, arguments.only)
-            speeds, shares = zip(*(compare(c, method, arguments.repeats) for c in chosen), strict=True)
+            speeds, shares = zip(
+                *(compare(c, method, arguments.repeats) for c in chosen), strict=True
+            )
             targets.at_least(f"{name}: geometric mean speed", geometric_mean(speeds), 2)
             targets.at_most(f"{name}: geometric mean inertia", geometric_mean(shares), 1)
     targets.finish()

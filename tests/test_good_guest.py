@@ -64,7 +64,10 @@ def test_fit_fork_fit():
 def test_ctrl_c_stops_a_fit():
     table, model = oracle.blobs(200_000, 32, 1, dtype="float32"), KMeans(500, tol=0, n_init=10**6)
     bits()
-    running, handler = threading.active_count(), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    running, handler = (
+        threading.active_count(),
+        signal.signal(signal.SIGALRM, signal.default_int_handler),
+    )
     signal.setitimer(signal.ITIMER_REAL, 0.3)
     try:
         with pytest.raises(KeyboardInterrupt):

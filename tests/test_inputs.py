@@ -47,7 +47,9 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize(("kernels", "memory"), [("fused", None), ("fused", 0.1), ("portable", 0.2)])
+@pytest.mark.parametrize(
+    ("kernels", "memory"), [("fused", None), ("fused", 0.1), ("portable", 0.2)]
+)
 def test_every_form_gives_the_same_result(form, kernels, memory):
     table, expected = FORMS[form](), oracle.lloyd(X, X[:4])
     with config_context(kernels=kernels, working_memory=memory):
@@ -88,7 +90,10 @@ def with_cell(value):
 BAD_TABLES = [
     (lambda: with_cell(np.nan), "NaN.* row 2345, column 3"),
     (lambda: with_cell(-np.inf), "infinity at row 2345, column 3"),
-    (lambda: pd.DataFrame(with_cell(np.nan), columns=NAMES).astype("Int64"), "row 2345, column 'd'"),
+    (
+        lambda: pd.DataFrame(with_cell(np.nan), columns=NAMES).astype("Int64"),
+        "row 2345, column 'd'",
+    ),
     (lambda: pl.DataFrame(with_cell(np.nan), NAMES).fill_nan(None), "row 2345, column 'd'"),
     (lambda: np.ma.masked_invalid(with_cell(np.nan)), "masked cell at row 2345, column 3"),
     (lambda: pd.DataFrame(X, columns=NAMES).assign(c="7"), "not numeric: 'c'"),

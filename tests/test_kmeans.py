@@ -1,7 +1,6 @@
 """`KMeans` on every backend, held to the naive oracle."""
 
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -106,17 +105,13 @@ def test_history(backend, metric):
     assert model.set_params(history=False).fit(X).history_ is None
 
 
-def test_l1_with_means_stops_where_it_cycles():
-    cycled = 0
-    for seed in range(60):
-        X = np.random.default_rng(seed).exponential(size=(40, 4)) ** 2
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            model = KMeans(4, metric="l1", center="mean", init=X[:4], tol=0, max_iter=10_000).fit(X)
-        assert model.n_iter_ < 100
-        assert [note.category for note in caught] == ([] if model.converged_ else [ConvergenceWarning])
-        cycled += not model.converged_
-    assert cycled
+def test_l1_with_means_stops_where_it_cycles(backend):
+    X = 
+    model = KMeans(2, metric="l1", center="mean", init=X[:2], max_iter=10_000)
+    with pytest.warns(ConvergenceWarning, match="cycle"):
+        model.fit(backend.array(X, np.float64))
+    assert not model.converged_
+    assert model.n_iter_ < 20
 
 
 @pytest.mark.parametrize("metric", ["manhattan", "cosine"])

@@ -13,6 +13,9 @@ from kmeans_xp._backend.primitives.magnitude import largest_magnitude
 from kmeans_xp._data.inputs import as_real_array
 from kmeans_xp._data.table import Table
 
+# Within these, weighted sums of squares stay in range too.
+_LEAST_WEIGHT, _MOST_WEIGHT = 1e-100, 1e20
+
 
 @cache
 def safe_range(dtype: str, n_features: int) -> tuple[float, float]:
@@ -95,4 +98,6 @@ def check_weights(weights: Any, n_rows: int) -> Array | None:
         )
     if most == 0:
         raise ValueError("Every sample_weight is zero; at least one must be positive.")
+    if not _LEAST_WEIGHT <= most <= _MOST_WEIGHT:
+        raise ValueError(f"The largest sample_weight is {most:g}, too far from 1. Rescale them.")
     return weights

@@ -13,6 +13,7 @@ from kmeans_xp._backend.metric import find_metric
 from kmeans_xp._estimators.history import HistoryStep
 from kmeans_xp._estimators.model import Model
 from kmeans_xp._estimators.progress import progress_bar
+from kmeans_xp._estimators.protocol import also_sklearns
 from kmeans_xp._estimators.starts import count_starts, draw_start, is_model
 from kmeans_xp._estimators.training import Training, open_training
 from kmeans_xp._solver.centers import Objective
@@ -199,21 +200,21 @@ class KMeans(Model):
     def _warn_about(self, run: Run) -> None:
         weights = run.partition.weights
         n_filled = int(run.partition.rows.plan.xp.count_nonzero(weights))
-        notes: list[Warning] = []
+        notes: list[tuple[type[Warning], str]] = []
         if run.stop == "max_iter":
             advice = f"No convergence within max_iter={self.max_iter}. Raise max_iter or tol."
-            notes.append(ConvergenceWarning(advice))
+            notes.append((ConvergenceWarning, advice))
         if run.stop == "cycle":
             advice = "The centres went round in a cycle. center='auto' always converges."
-            notes.append(ConvergenceWarning(advice))
+            notes.append((ConvergenceWarning, advice))
         if n_filled < weights.shape[0]:
             advice = (
                 f"Number of distinct clusters ({n_filled}) found smaller than n_clusters "
                 f"({weights.shape[0]}). Possibly due to duplicate points in X."
             )
-            notes.append(EmptyClusterWarning(advice))
+            notes.append((EmptyClusterWarning, advice))
         elif run.refilled and is_model(self.init):
             advice = "A cluster of the init model lost all its rows, and its number was reused."
-            notes.append(EmptyClusterWarning(advice))
-        for note in notes:
-            warnings.warn(note, stacklevel=4)
+            notes.append((EmptyClusterWarning, advice))
+        for kind, advice in notes:
+            warnings.warn(advice, also_sklearns(kind, "ConvergenceWarning"), stacklevel=4)

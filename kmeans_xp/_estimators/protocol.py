@@ -5,12 +5,14 @@ import sys
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from kmeans_xp._backend.arrays import Array, HostArray, to_host
 from kmeans_xp.exceptions import NotFittedError
+
+E = TypeVar("E", bound=Exception)
 
 _WEIGHTED_METHODS = ("fit", "partial_fit", "score")
 
@@ -80,8 +82,7 @@ class Estimator:
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
-            theirs = sys.modules.get("sklearn.exceptions")
-            error = NotFittedError if theirs is None else _also(theirs.NotFittedError)
+            error = also_sklearns(NotFittedError, "NotFittedError")
             raise error(f"This {type(self).__name__} is not fitted yet. Call 'fit' first.")
 
     def get_metadata_routing(self) -> Any:
@@ -147,11 +148,13 @@ class Estimator:
         return library.DataFrame(to_host(distances), index=index, columns=names, copy=False)
 
 
+def also_sklearns(ours: type[E], their_name: str) -> type[E]:
+    """Our class; where scikit-learn is in use, one that can be caught or filtered as theirs too."""
+    theirs = sys.modules.get("sklearn.exceptions")
+    return ours if theirs is None else _joined(ours, getattr(theirs, their_name))
+
+
 @cache
-def _also(theirs: type[Exception]) -> type[Exception]:
-    """Our error, made catchable as scikit-learn's too."""
-    return type(
-        "NotFittedError",
-        (NotFittedError, theirs),
-        {"__reduce__": lambda error: (theirs, error.args)},
-    )
+def _joined(ours: type[Exception], theirs: type[Exception]) -> Any:
+    members = {"__module__": ours.__module__, "__reduce__": lambda error: (ours, error.args)}
+    return type(ours.__name__, (ours, theirs), members)

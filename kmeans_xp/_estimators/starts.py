@@ -66,6 +66,8 @@ def draw_start(
 def _given(training: Training, init: Any, n_clusters: int, random: np.random.Generator) -> Array:
     table, plan = training.table, training.rows.plan
     if isinstance(init, Model):
+        if not init.__sklearn_is_fitted__():
+            raise ValueError("init is a model that has not been fitted.")
         init._space().check_columns(table, init.n_features_in_)
     if is_model(init):
         init = init.cluster_centers_

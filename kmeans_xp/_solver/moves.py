@@ -67,7 +67,8 @@ class Moves:
         return costs if self._block.weights is None else costs * self._block.weights
 
     def _per_cluster(self, masses: Array, labels: Array, centers: Array) -> Array:
-        column = Block(self._block.values[:, :1], masses)
+        """Sums of `masses`, relative to the largest of them so that nothing overflows."""
+        column = Block(self._block.values[:, :1], masses / (float(self._plan.xp.max(masses)) or 1))
         anchors = self._plan.place.full((centers.shape[0], 1), 0, masses.dtype)
         return cluster_totals(self._plan, column, EUCLIDEAN, anchors, labels)[:, WEIGHT]
 

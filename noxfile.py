@@ -1,0 +1,113 @@
+"""`nox` runs what CI runs. `nox -l` lists the other sessions."""
+
+import sys
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.sessions = ["lint", "types", "tests", "examples", "torch", "jax", "cuda", "wheel"]
+nox.options.reuse_venv = "yes"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+# A release with a CPU build that is known to pass; plain `torch` may pull gigabytes of CUDA.
+TORCH = "torch==2.13.0"
+
+
+def install(session, extras, *groups, also=()):
+    packages = nox.project.dependency_groups(PROJECT, *groups)
+    session.install("-e", f".[{extras}]" if extras else ".", *packages, *also)
+
+
+def pytest(session, *arguments):
+    session.run("pytest", "-q", "-n", "auto", "--dist", "worksteal", *arguments)
+
+
+@nox.session
+def lint(session):
+    """ruff on all code, and a check that imports follow the layers."""
+    session.install(*nox.project.dependency_groups(PROJECT, "lint"))
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("lint-imports", env={"PYTHONPATH": "."})
+
+
+@nox.session
+def types(session):
+    """mypy, strict, on the source alone."""
+    install(session, "cli,dask", "types")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session):
+    """The suite on NumPy (portable and fused) and array-api-strict, with the docs' samples."""
+    install(session, "cli,dask", "test")
+    pytest(session, *session.posargs)
+
+
+@nox.session
+def examples(session):
+    """The two workflows, end to end."""
+    install(session, "plot", also=["pandas", "scikit-learn"])
+    session.run("python", "examples/workflow_a.py", "--out", session.create_tmp())
+    session.run("python", "examples/workflow_b.py", "--starts", "3")
+
+
+@nox.session
+def torch(session):
+    """The backend tests on PyTorch CPU tensors."""
+    install(session, "cli,dask", "test", also=[TORCH])
+    pytest(session, "--backends=torch-portable,torch-fused", "--only-backend-tests")
+
+
+@nox.session
+def jax(session):
+    """One smoke test per public call on JAX, which compiles every shape that it meets."""
+    install(session, "plot", "test", also=["jax"])
+    pytest(session, "--backends=jax", "tests/test_public_calls.py")
+
+
+@nox.session
+def cuda(session):
+    """The CUDA code without a GPU: Triton's interpreter and compiler, and CuPy's signatures."""
+    if sys.platform != "linux":
+        session.skip("Triton runs on Linux only.")
+    install(session, "triton,cuda12", "test")
+    kernel_tests = "tests/test_primitives.py", "tests/gpu/test_kernels.py"
+    pytest(session, "--backends=triton-interpreter", *kernel_tests)
+    pytest(session, "tests/gpu/check_compiles.py", "tests/gpu/check_cupy.py")
+
+
+@nox.session
+def gpu(session):
+    """The suite on CuPy, and then the GPU benchmark. Fails without a GPU."""
+    install(session, "triton,plot,parquet", "test", also=["cupy-cuda12x[ctk]"])
+    session.run("python", "-m", "tests.gpu", *session.posargs)
+
+
+@nox.session(reuse_venv=False)
+def wheel(session):
+    """Build a wheel, and use it from outside the checkout with no extras."""
+    check, folder = Path("tests/installed.py").resolve(), Path(session.create_tmp()).resolve()
+    session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ".")
+    session.install(*folder.glob("*.whl"))
+    session.chdir(folder)
+    session.run("python", "-I", check)
+
+
+@nox.session
+def oldest(session):
+    """The suite on the oldest dependencies that the package declares."""
+    extras = PROJECT["project"]["optional-dependencies"]
+    declared = [*PROJECT["project"]["dependencies"], *extras["cli"], *extras["dask"]]
+    install(session, "", "test", also=[name.replace(">=", "==") for name in declared])
+    pytest(session, "--backends=numpy-portable,numpy-fused", *session.posargs)
+
+
+@nox.session
+def benchmarks(session):
+    """`nox -s benchmarks -- NAME [options]` runs `benchmarks/NAME.py`. Needs Python 3.12+."""
+    install(session, "cli,dask", "benchmarks")
+    name, *options = session.posargs or ["lloyd"]
+    session.run("python", "-m", f"benchmarks.{name}", *options)
