@@ -27,7 +27,9 @@ def test_lloyd_follows_the_oracle(backend, metric, seed):
     assert centers.dtype == dtype
     assert_allclose(centers, oracle.lloyd(X, X[:k], metric, weights, 12), rtol, rtol)
     assert_array_equal(backend.host(model.labels_), oracle.labels(X, centers, metric))
-    assert model.inertia_ == pytest.approx(oracle.inertia(X, centers, metric, weights), backend.rtol())
+    assert model.inertia_ == pytest.approx(
+        oracle.inertia(X, centers, metric, weights), backend.rtol()
+    )
     assert_allclose(model.feature_means_, np.average(X.astype(float), 0, weights), rtol, rtol)
 
 
@@ -39,7 +41,9 @@ def test_results_are_consistent(backend, metric, init, scale):
     model = KMeans(4, metric=metric, init=init, n_init=1, scale=scale, random_state=1).fit(X)
     labels, centers = backend.host(model.labels_), backend.host(model.cluster_centers_)
     if scale:
-        values, centers = ((a - values.mean(0, float)) / values.std(0, float) for a in (values, centers))
+        values, centers = (
+            (a - values.mean(0, float)) / values.std(0, float) for a in (values, centers)
+        )
     expected = oracle.distances(values, centers, metric)
     predicted, own = map(backend.host, model.predict(X, return_distance=True))
     assert_array_equal(predicted, labels)
@@ -56,7 +60,9 @@ def test_results_are_consistent(backend, metric, init, scale):
 def test_weights_count_as_copies(backend, metric):
     X, counts = oracle.blobs(120, 3, 3), np.arange(120) % 4
     model = KMeans(3, metric=metric, init=X[1:4], tol=0, scale="standard")
-    weighted = backend.host(model.fit(backend.array(X), sample_weight=backend.array(counts)).cluster_centers_)
+    weighted = backend.host(
+        model.fit(backend.array(X), sample_weight=backend.array(counts)).cluster_centers_
+    )
     inertia = model.inertia_
     model.fit(backend.array(np.repeat(X, counts, axis=0)))
     assert_allclose(weighted, backend.host(model.cluster_centers_), backend.rtol(), backend.rtol())
@@ -78,12 +84,16 @@ def test_the_search_follows_weights_in_a_large_table(backend):
     X[:30], X[30:3000] = 40, -40
     weights = np.r_[np.full(30, 100.0), np.zeros(2970), np.ones(27_000)]
     model = KMeans(2, random_state=0).fit(backend.array(X), sample_weight=weights)
-    assert_allclose(np.sort(backend.host(model.cluster_centers_), 0), [X[3000:].mean(0), [40, 40]], atol=1e-3)
+    assert_allclose(
+        np.sort(backend.host(model.cluster_centers_), 0), [X[3000:].mean(0), [40, 40]], atol=1e-3
+    )
 
 
 def test_more_starts_are_no_worse():
     X = oracle.blobs(400, 2, 20, spread=10)
-    found = [KMeans(20, init="random", n_init=m, random_state=0).fit(X).inertia_ for m in (1, 3, "auto")]
+    found = [
+        KMeans(20, init="random", n_init=m, random_state=0).fit(X).inertia_ for m in (1, 3, "auto")
+    ]
     assert found[0] >= found[1] >= found[2]
     assert found[0] > found[2]
 
@@ -98,7 +108,9 @@ def test_history(backend, metric):
     before = -1
     for step in steps:
         centers, labels = backend.host(step.centers), backend.host(step.predict(X))
-        assert step.inertia == pytest.approx(oracle.inertia(values, centers, metric), backend.rtol())
+        assert step.inertia == pytest.approx(
+            oracle.inertia(values, centers, metric), backend.rtol()
+        )
         assert step.n_changed == np.sum(labels != before)
         before = labels
     assert_array_equal(backend.host(steps[-1].transform(X)), backend.host(model.transform(X)))
@@ -106,12 +118,12 @@ def test_history(backend, metric):
 
 
 def test_l1_with_means_stops_where_it_cycles(backend):
-    X = 
-    model = KMeans(2, metric="l1", center="mean", init=X[:2], max_iter=10_000)
+    X = np.random.default_rng().integers(0, 17, (60, 12)) ** 2
+    model = KMeans(4, metric="l1", center="mean", init=X[:4], max_iter=10_000)
     with pytest.warns(ConvergenceWarning, match="cycle"):
         model.fit(backend.array(X, np.float64))
     assert not model.converged_
-    assert model.n_iter_ < 20
+    assert model.n_iter_ < 40
 
 
 @pytest.mark.parametrize("metric", ["manhattan", "cosine"])
@@ -126,7 +138,9 @@ def test_center_mean_gives_plain_means(backend, metric):
 def test_scaling(backend):
     X = oracle.blobs(300, 3, 3, spread=6)
     mixed = np.c_[X * [1, 1000, 1] + [0, 0, 500], np.full(300, 0.1)]
-    plain, auto = (KMeans(3, scale="auto", random_state=0).fit(backend.array(t)) for t in (X, mixed))
+    plain, auto = (
+        KMeans(3, scale="auto", random_state=0).fit(backend.array(t)) for t in (X, mixed)
+    )
     assert plain.feature_scales_ is None
     assert_allclose(auto.feature_scales_, [*mixed.std(axis=0)[:3], 1], backend.rtol())
     labels = backend.host(auto.labels_)

@@ -187,7 +187,10 @@ class MiniBatchKMeans(Model):
                 running = running._replace(weights=running.weights * 0)  # The batch counts once.
                 return self._step(training.rows, training.space, running, training.table.dtype)
         space, centers = self._space(), self.cluster_centers_
-        with space.open(X, centers, sample_weight, many_passes=True) as (rows, points):
+        with space.open(X, centers, sample_weight, many_passes=True, n_calls=self.n_steps_ + 1) as (
+            rows,
+            points,
+        ):
             put, wide = rows.plan.place.put, rows.plan.place.wide
             means = put(points, wide) + put(self._remainders, wide)
             running = Running(means, put(self.cluster_weights_, wide), self.n_steps_)

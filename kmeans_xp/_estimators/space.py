@@ -79,13 +79,18 @@ class Space:
 
     @contextmanager
     def open(
-        self, X: Any, centers: Array, weights: Any = None, many_passes: bool = False
+        self,
+        X: Any,
+        centers: Array,
+        weights: Any = None,
+        many_passes: bool = False,
+        n_calls: int = 1,
     ) -> Iterator[tuple[Rows, Array]]:
         """The checked rows of `X` in this space, and `centers` as the primitives take them."""
         table = as_table(X)
         self.check_columns(table, centers.shape[1])
         weights = check_weights(weights, table.shape[0])
-        with plan_for(table, centers.shape[0], usable_device(self.device)) as plan:
+        with plan_for(table, centers.shape[0], usable_device(self.device), n_calls=n_calls) as plan:
             single = table.dtype == "float32" and centers.dtype == Place.of(centers).xp.float32
             dtype = "float32" if single and self.scaling is None else plan.place.wide_name
             reading = Reading(dtype, self.scaling, self.metric.unit, many_passes)
