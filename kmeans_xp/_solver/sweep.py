@@ -16,7 +16,7 @@ from kmeans_xp._solver.refill import farthest_rows
 from kmeans_xp._solver.search import effort_for, first_sample, refine
 
 # A start from a neighbouring k needs only this share of a lone search's effort.
-_EFFORT_SHARE = 0.25
+_EFFORT_SHARE = 0.5
 _STEPS, _TOL = 10, 1e-4
 
 

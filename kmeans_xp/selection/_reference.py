@@ -17,12 +17,13 @@ from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.lloyd import lloyd
 from kmeans_xp._solver.search import search
 
+# The covariance comes from a sample, as large as a quick SVD allows.
 _SHAPE_ROWS = 512, 16_384
 _SHAPE_WORK = 2**29
 _REFERENCE_ROWS = 2048
 _ROWS_PER_CLUSTER = 64
 # The gap must exceed a constant, for clouds that no reference matches, and the sampling noise.
-_LEAST_GAP, _NOISE = 0.03, 3.0
+_LEAST_GAP, _NOISE = 0.03, 4.0
 
 
 def is_clustered(
@@ -36,11 +37,11 @@ def is_clustered(
     ks = [k for k in dict.fromkeys(likely) if k and k < rows.n_rows and inertias[k] < inertias[1]]
     if not ks:
         return False
-    size = min(rows.n_rows, max(_REFERENCE_ROWS, _ROWS_PER_CLUSTER * max(ks)))
+    size = _affordable(rows, max(_REFERENCE_ROWS, _ROWS_PER_CLUSTER * max(ks)), 2 * max(ks))
     margin = math.exp(_LEAST_GAP + _NOISE / math.sqrt(size))
     place = rows.plan.place
     references = [
-        LocalRows.of_block(rows.plan, Block(place.put(cloud, place.wide)))
+        LocalRows.of_block(rows.plan, Block(place.put(cloud, rows.dtype)))
         for cloud in _clouds(_sample(rows, random), size, objective.metric.unit, random)
     ]
     wholes = [_inertia(reference, objective, 1, random) for reference in references]
@@ -58,9 +59,13 @@ def _inertia(rows: Rows, objective: Objective, k: int, random: np.random.Generat
     return lloyd(rows, objective, start, max_iter=100, tol=1e-4).partition.inertia()
 
 
+def _affordable(rows: Rows, size: int, least: int) -> int:
+    """`size`, or fewer rows if the table or the budget is short."""
+    return min(rows.n_rows, size, max(rows.plan.budget // (96 * rows.n_features), least))
+
+
 def _sample(rows: Rows, random: np.random.Generator) -> HostArray:
-    affordable = min(_SHAPE_WORK // rows.n_features**2, rows.plan.budget // (64 * rows.n_features))
-    size = min(rows.n_rows, int(np.clip(affordable, *_SHAPE_ROWS)))
+    size = _affordable(rows, int(np.clip(_SHAPE_WORK // rows.n_features**2, *_SHAPE_ROWS)), 32)
     numbers = np.sort(random.choice(rows.n_rows, size, replace=False))
     return to_host(rows.take(numbers).values).astype(np.float64)
 

@@ -80,8 +80,9 @@ class Sweep:
         ks = list(self.models)
         cast = {_HEADINGS.get(name, name): k for name, k in self.votes.items() if k is not None}
         agreeing = sum(k == self.best_k for k in cast.values())
-        notes = [f"Best k: {self.best_k}, with {agreeing} of {len(cast)} votes (*)."]
-        if agreeing < len(cast):
+        support = f", with {agreeing} of {len(cast)} votes (*)" if agreeing else ""
+        notes = [f"Best k: {self.best_k}{support}."]
+        if len(set(cast.values())) > 1:
             listed = ", ".join(f"{name} {k}" for name, k in cast.items())
             notes.append(f"The criteria disagree: {listed}.")
         if not self.clustered and ks[-1] > 1:
