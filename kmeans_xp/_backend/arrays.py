@@ -169,17 +169,16 @@ class Place:
         with self.active():
             return self.xp.take(array, indices, axis=0)
 
-    def patch(self, array: Array, mask: Array, values: Array) -> Array:
-        """Return `array`, which the caller gives up, with `values` where `mask` holds."""
-        if self.library == "jax":
-            return array.at[mask].set(values)
-        array[mask] = values
-        return array
-
     def scatter(self, array: Array, indices: Array, values: Array) -> Array:
-        """Like `patch`, for a vector and rising `indices`. A device need not be waited for."""
-        if self.library in ("numpy", "cupy", "torch", "jax"):
-            return self.patch(array, indices, values)
+        """Return the vector `array`, which the caller gives up, with `values` at rising `indices`.
+
+        Unlike a mask, indices do not make the host wait for a device.
+        """
+        if self.library == "jax":
+            return array.at[indices].set(values)
+        if self.library in ("numpy", "cupy", "torch"):
+            array[indices] = values
+            return array
         # The standard has no assignment through indices.
         xp, numbers = self.xp, self.arange(array.shape[0], indices.dtype)
         slots = xp.searchsorted(indices, numbers) % indices.shape[0]

@@ -67,8 +67,9 @@ def relabelled(
         totals = totals + cluster_totals(plan, movers, metric, anchors, after[rows])
         if before is not None:
             totals = totals - cluster_totals(plan, movers, metric, anchors, before[rows])
-        if movers.weights is not None:
-            n_changed -= int(xp.count_nonzero(movers.weights == 0))
+    if block.weights is not None:
+        weights = block.weights if before is None else xp.take(block.weights, moved)
+        n_changed = int(xp.count_nonzero(weights))
     return Changes(totals, n_changed)
 
 
@@ -79,23 +80,33 @@ def nearest(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
     (n_rows, n_features), n_clusters = values.shape, centers.shape[0]
     if n_rows * n_clusters * n_features <= _FEW_DIFFERENCES:
         return settle(plan, values, metric, centers)
+    # The margins assume that a product keeps every digit of its type.
+    dtype = place.wide if plan.rounds_products and metric.squared else values.dtype
     screen = _product_screen if metric.squared else _direct_screen
-    contenders = screen(plan, metric, metric.embed(xp, centers))
+    contenders = screen(plan, metric, metric.embed(xp, place.put(centers, dtype)))
     # A row with one contender sums to n_clusters + its label, and one with more to a higher sum.
-    codes = place.arange(n_clusters, xp.float32) + n_clusters
+    code_type = place.wide if plan.rounds_products else xp.float32
+    codes = place.arange(n_clusters, code_type) + n_clusters
 
     def of_chunk(rows: slice) -> Array:
-        marks = xp.astype(contenders(metric.embed(xp, values[rows, :])), xp.float32)
+        points = metric.embed(xp, place.put(values[rows, :], dtype))
+        marks = xp.astype(contenders(points), code_type)
         return xp.astype(codes @ marks - n_clusters, xp.int32)
 
     per_pair = 13 if metric.squared else 16 * n_features + 16
     chunks = plan.chunks(of_chunk, n_rows, n_clusters * per_pair + 8 * n_features + 32)
     labels = place.join(chunks, n_rows)
-    unsure = (labels >= n_clusters) | (labels < 0)
-    indices = xp.nonzero(unsure)[0]
-    if indices.shape[0] == 0:
+    unsure = xp.nonzero((labels >= n_clusters) | (labels < 0))[0]
+    n_unsure = unsure.shape[0]
+    if n_unsure == 0:
         return labels
-    return place.patch(labels, unsure, settle(plan, values, metric, centers, indices))
+    if metric.squared and dtype != place.wide and 48 * n_unsure * n_features <= plan.budget:
+        # A wide product decides all but the ties, for far less than `settle` would take.
+        close_calls = place.put(place.take_rows(values, unsure), place.wide)
+        decided = nearest(plan, close_calls, metric, place.put(centers, place.wide))
+    else:
+        decided = settle(plan, values, metric, centers, unsure)
+    return place.scatter(labels, unsure, decided)
 
 
 def settle(

@@ -108,7 +108,8 @@ def pair_costs(plan: Plan, values: Array, metric: Metric, points: Array) -> Arra
     costs = norms + (-2 * near_points) @ near_rows.T
     # Where the product has cancelled too many digits, take the differences themselves.
     cancelled = costs <= norms * (2.0**-10 if values.dtype == place.wide else 2.0**-26)
-    which_point, which_row = xp.nonzero(cancelled)
+    cells = xp.nonzero(xp.reshape(cancelled, (-1,)))[0]
+    which_point, which_row = cells // rows.shape[0], cells % rows.shape[0]
     count, batch = which_row.shape[0], max(rows.shape[0], math.prod(costs.shape) // rows.shape[1])
     mended = [
         metric.cost(
@@ -117,7 +118,8 @@ def pair_costs(plan: Plan, values: Array, metric: Metric, points: Array) -> Arra
         for s in (slice(first, min(first + batch, count)) for first in range(0, count, batch))
     ]
     if mended:
-        costs = place.patch(costs, cancelled, xp.concat(mended))
+        flat = place.scatter(xp.reshape(costs, (-1,)), cells, xp.concat(mended))
+        costs = xp.reshape(flat, costs.shape)
     return place.put(costs, values.dtype)
 
 
