@@ -8,9 +8,9 @@ import resource
 import statistics
 import sys
 import tempfile
-import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from benchmarks.harness import Targets, parser, print_heading, print_row, timed
 from kmeans_xp import KMeans
 
 K = 64
+PEER_MAX_ITER = 300
 
 
 def chunk(number: int, n_rows: int, n_features: int) -> Any:
@@ -107,18 +108,24 @@ def overhead(repeats: int) -> None:
         print_row(f"{n_chunks} x {chunk_rows:,}", round(1000 * seconds), round(traffic / 1000))
 
 
-def against_dask_ml(targets: Targets) -> None:
+def against_dask_ml(targets: Targets, peer_iterations: int) -> None:
+    """Cut short, dask-ml gets the rest of its iterations for free, so both ratios are bounds."""
     from dask_ml.cluster import KMeans as DaskMLKMeans
 
     print_heading("10M x 16 f32, k = 64", "seconds", "iterations", "inertia", "MB sent")
-    X, small, found = on_workers(20, 500_000), on_workers(2, 5000), []
-    for name, kind in (("kmeans_xp", KMeans), ("dask-ml", DaskMLKMeans)):
-        kind(K, random_state=0).fit(small)  # Both compile with Numba.
-        time.sleep(0.5)
+    X, small, found = on_workers(20, 500_000), on_workers(2, 10_000), []
+    KMeans(K, random_state=0).fit(small)  # Both compile with Numba.
+    DaskMLKMeans(K, init=chunk(0, K, 16), max_iter=1).fit(small)
+    peer = DaskMLKMeans(K, max_iter=peer_iterations, random_state=0)
+    for name, model in (("kmeans_xp", KMeans(K, random_state=0)), ("dask-ml", peer)):
         before = loopback_bytes()
-        seconds, model = timed(lambda kind=kind: kind(K, random_state=0).fit(X))
-        traffic = (loopback_bytes() - before) / 1e6
-        inertia = inertia_of(X, model.cluster_centers_)
+        seconds, _ = timed(partial(model.fit, X))
+        traffic, centers = (loopback_bytes() - before) / 1e6, model.cluster_centers_
+        if model is peer and peer.n_iter_ == peer_iterations < PEER_MAX_ITER:
+            rest = KMeans(K, init=centers, max_iter=PEER_MAX_ITER - peer_iterations, tol=0)
+            with warnings.catch_warnings(action="ignore"):
+                name, centers = f"{name}, cut short", rest.fit(X.compute()).cluster_centers_
+        inertia = inertia_of(X, centers)
         print_row(name, seconds, model.n_iter_, f"{inertia:.7g}", round(traffic))
         found.append((seconds, inertia))
     (ours, our_inertia), (theirs, their_inertia) = found
@@ -140,6 +147,9 @@ def inertia_of(X: Any, centers: Any) -> float:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--file", type=Path, help="keep the Parquet file here, and reuse it")
+    options.add_argument(
+        "--peer-iterations", type=int, default=PEER_MAX_ITER, help="cut dask-ml's fit short"
+    )
     arguments, targets = options.parse_args(), Targets()
     chosen = arguments.only or ["parquet", "overhead", "dask-ml"]
     if "parquet" in chosen:
@@ -152,7 +162,7 @@ def main() -> None:
             if "overhead" in chosen:
                 overhead(arguments.repeats)
             if "dask-ml" in chosen:
-                against_dask_ml(targets)
+                against_dask_ml(targets, arguments.peer_iterations)
     targets.finish()
 
 

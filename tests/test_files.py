@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kmeans_xp import KMeans, config_context, scan
+from kmeans_xp import KMeans, choose_k, config_context, metrics, scan
 from kmeans_xp._data import parquet
 from tests import oracle
 
@@ -84,6 +84,18 @@ def test_starts_are_drawn_from_a_file(tmp_path, init):
     with config_context(working_memory=SMALL_BLOCKS):
         model = KMeans(3, init=init, random_state=0).fit(save_parquet(tmp_path, values))
     assert model.inertia_ == pytest.approx(best)
+
+
+@pytest.mark.parametrize("save", [save_npy, save_parquet])
+def test_scores_and_choose_k_read_files(tmp_path, save):
+    values = oracle.blobs(3000, 4, 3, spread=30)
+    path, labels = save(tmp_path, values), np.arange(3000) % 2 + (values[:, 0] > 0)
+    with config_context(working_memory=SMALL_BLOCKS):
+        for score in metrics.inertia, metrics.calinski_harabasz_score, metrics.davies_bouldin_score:
+            assert score(path, labels) == pytest.approx(score(values, labels))
+        estimate = metrics.silhouette_estimate(path, labels, random_state=0)
+        assert choose_k(path, range(2, 5), random_state=0).best_k == 3
+    assert estimate.value == pytest.approx(metrics.silhouette_score(values, labels), abs=0.02)
 
 
 @pytest.mark.parametrize("save", [save_npy, save_parquet, save_folder])

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kmeans_xp import KMeans, MiniBatchKMeans, config_context
+from kmeans_xp import KMeans, MiniBatchKMeans, config_context, load
 from kmeans_xp.exceptions import ConvergenceWarning
 from tests import oracle
 
@@ -62,6 +62,27 @@ def test_batches_improve_a_textbook_start(init):
     polished = KMeans(6, init=model, max_iter=1000).fit(X)
     assert model.inertia_ < 1.2 * polished.inertia_
     assert model.n_iter_ == np.ceil(model.n_steps_ * 256 / len(X))
+
+
+def test_more_batches_give_a_better_score():
+    model = MiniBatchKMeans(8, init="k-means++", max_no_improvement=None, random_state=0)
+    short, long = (model.set_params(max_iter=n).fit(X).score(X) for n in (1, 10))
+    assert long > short
+
+
+@pytest.mark.parametrize(("n_init", "expected"), [("auto", 3), (2, 2)])
+def test_n_init_counts_the_starts(n_init, expected):
+    starts = iter([X[:1].repeat(6, axis=0), X[:6], X[6:12]])
+    MiniBatchKMeans(6, init=lambda *_: next(starts), n_init=n_init, random_state=0).fit(X)
+    assert len(list(starts)) == 3 - expected
+
+
+@pytest.mark.parametrize(
+    ("options", "size"),
+    [({"batch_size": 5}, 15), ({"batch_size": 1}, 30), ({"init_size": 10**6}, 4000)],
+)
+def test_the_size_of_the_sample_to_start_from(options, size):
+    assert MiniBatchKMeans(10, **options)._sample_size(len(X)) == size
 
 
 def test_the_same_seed_gives_the_same_bits_from_any_source(tmp_path):
@@ -130,13 +151,16 @@ def test_directions_that_cancel_leave_a_centre():
     assert np.linalg.norm(model.cluster_centers_) == pytest.approx(1)
 
 
-def test_a_stream_resumes_after_fit_and_after_pickling():
+def test_a_stream_resumes_after_fit_and_after_pickling(tmp_path):
     model = MiniBatchKMeans(6, random_state=0).fit(X[:2000])
     before, twin = model.n_steps_, pickle.loads(pickle.dumps(model))
-    for each in model, twin:
+    model.save(tmp_path / "model.npz")
+    loaded = load(tmp_path / "model.npz")
+    for each in model, twin, loaded:
         streamed(each, X[2000:])
     assert model.n_steps_ == before + 10
     assert_array_equal(model.cluster_centers_, twin.cluster_centers_)
+    assert_array_equal(model.cluster_centers_, loaded.cluster_centers_)
 
 
 def test_a_bad_batch_leaves_the_model_as_it_was():

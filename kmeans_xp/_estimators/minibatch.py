@@ -15,16 +15,19 @@ from kmeans_xp._data.columns import column_means
 from kmeans_xp._data.rows import Rows
 from kmeans_xp._estimators.model import Model
 from kmeans_xp._estimators.progress import progress_bar
+from kmeans_xp._estimators.protocol import also_sklearns
 from kmeans_xp._estimators.space import Space
 from kmeans_xp._estimators.starts import count_starts, draw_start
 from kmeans_xp._estimators.training import Training, open_training
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.draws import Draws
+from kmeans_xp._solver.lloyd import lloyd
 from kmeans_xp._solver.minibatch import Batch, Running, Schedule, Stop, descend
 from kmeans_xp._solver.partition import Partition
 from kmeans_xp._solver.quick_search import quick_search
 from kmeans_xp.exceptions import ConvergenceWarning
 
+_TRIAL_STEPS = 3
 _REASONS = {"tol": "small centers change", "max_no_improvement": "lack of improvement in inertia"}
 
 
@@ -40,7 +43,8 @@ class MiniBatchKMeans(Model):
     init : {"auto", "k-means++", "random", "gaussian"}, array, fitted model or callable
         As for `KMeans`. "auto" is a short version of its search for a good optimum.
     n_init : int or "auto"
-        Starts to try, of which the best is run. "auto" is 3 for "random" and callables, else 1.
+        Starts to try, for a few steps on a sample; the best goes on. "auto" is 3 for "random" and
+        callables, else 1.
     max_iter : int
         The most batches in `fit`, counted in passes over the table.
     batch_size : int
@@ -259,13 +263,16 @@ class MiniBatchKMeans(Model):
             best = min(searches, key=Partition.inertia)
             weights = best.weights * (best.rows.n_rows / rows.n_rows) + draws.mean_weight
             return Running(best.points, weights)
-        sample = replace(training, rows=draws.sample(size))
-        starts = (
-            draw_start(sample, Objective(metric), self.init, n_clusters, random)
-            for _ in range(n_starts)
-        )
-        best = min((Partition(sample.rows, metric, c) for c in starts), key=Partition.inertia)
-        return Running(best.points, best.weights * 0)
+        sample, objective = replace(training, rows=draws.sample(size)), Objective(metric)
+        starts = [
+            draw_start(sample, objective, self.init, n_clusters, random) for _ in range(n_starts)
+        ]
+        if n_starts > 1:
+            # A start's own inertia says little about where it leads.
+            runs = (lloyd(sample.rows, objective, start, _TRIAL_STEPS, 0) for start in starts)
+            starts = [min((run.partition for run in runs), key=Partition.inertia).centers]
+        place = rows.plan.place
+        return Running(place.put(starts[0], place.wide), place.full(n_clusters, 0, place.wide))
 
     def _step(self, rows: Rows, space: Space, running: Running, dtype: str) -> Self:
         batch = Batch(rows, space.metric, running)
@@ -287,7 +294,9 @@ class MiniBatchKMeans(Model):
                 print(f"Converged ({_REASONS[stop]}) at step {n_steps}")
         elif self.tol or self.max_no_improvement is not None:
             advice = f"No convergence within max_iter={self.max_iter}. Raise max_iter or tol."
-            warnings.warn(advice, ConvergenceWarning, stacklevel=3)
+            warnings.warn(
+                advice, also_sklearns(ConvergenceWarning, "ConvergenceWarning"), stacklevel=3
+            )
 
 
 def _resumable(rows: Rows, space: Space, running: Running, dtype: str) -> dict[str, Any]:
