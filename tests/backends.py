@@ -58,7 +58,7 @@ BACKENDS = {
     "strict-no_float64": lambda: _strict("no_float64"),
     "torch-portable": lambda: _library("torch", "portable"),
     "torch-fused": lambda: _library("torch", "fused"),
-    "jax-portable": lambda: _library("jax.numpy", "portable"),
+    "jax": lambda: _library("jax.numpy", "portable"),
     "jax-fused": lambda: _library("jax.numpy", "fused"),
     "triton-interpreter": _interpreter,
     "cupy-portable": lambda: _library("cupy", "portable"),
