@@ -23,7 +23,10 @@ _SHAPE_WORK = 2**29
 _REFERENCE_ROWS = 2048
 _ROWS_PER_CLUSTER = 64
 # The gap must exceed a constant, for clouds that no reference matches, and the sampling noise.
-_LEAST_GAP, _NOISE = 0.03, 4.0
+# On uniform data, that falls as the rows' square root and about as the dimensions' cube root.
+_LEAST_GAP, _NOISE = 0.03, 4.5
+# Fresh references are drawn up to this many times, unless the gap is twice what it must be.
+_MOST_DRAWS = 4
 
 
 def is_clustered(
@@ -38,18 +41,22 @@ def is_clustered(
     if not ks:
         return False
     size = _affordable(rows, max(_REFERENCE_ROWS, _ROWS_PER_CLUSTER * max(ks)), 2 * max(ks))
-    margin = math.exp(_LEAST_GAP + _NOISE / math.sqrt(size))
-    place = rows.plan.place
-    references = [
-        LocalRows.of_block(rows.plan, Block(place.put(cloud, rows.dtype)))
-        for cloud in _clouds(_sample(rows, random), size, objective.metric.unit, random)
-    ]
-    wholes = [_inertia(reference, objective, 1, random) for reference in references]
+    shape = _Shape(_sample(rows, random), keep_mean=objective.metric.unit)
+    margin = math.exp(_LEAST_GAP + _NOISE / math.sqrt(size) / shape.dimensions ** (1 / 3))
 
     def stands_out(k: int) -> bool:
-        odds = margin * inertias[k] / (inertias[1] - inertias[k])
-        lefts = (_inertia(reference, objective, k, random) for reference in references)
-        return all(left >= odds * (whole - left) for left, whole in zip(lefts, wholes, strict=True))
+        odds, is_close = inertias[k] / (inertias[1] - inertias[k]), False
+        for _ in range(_MOST_DRAWS):
+            for cloud in shape.clouds(size, random):
+                block = Block(rows.plan.place.put(cloud, rows.dtype))
+                reference = LocalRows.of_block(rows.plan, block)
+                whole, left = (_inertia(reference, objective, count, random) for count in (1, k))
+                if left < margin * odds * (whole - left):
+                    return False
+                is_close |= left < margin**2 * odds * (whole - left)
+            if not is_close:
+                break
+        return True
 
     return any(map(stands_out, ks))
 
@@ -61,7 +68,7 @@ def _inertia(rows: Rows, objective: Objective, k: int, random: np.random.Generat
 
 def _affordable(rows: Rows, size: int, least: int) -> int:
     """`size`, or fewer rows if the table or the budget is short."""
-    return min(rows.n_rows, size, max(rows.plan.budget // (96 * rows.n_features), least))
+    return min(rows.n_rows, size, max(rows.plan.budget // (64 * rows.n_features), least))
 
 
 def _sample(rows: Rows, random: np.random.Generator) -> HostArray:
@@ -70,16 +77,24 @@ def _sample(rows: Rows, random: np.random.Generator) -> HostArray:
     return to_host(rows.take(numbers).values).astype(np.float64)
 
 
-def _clouds(
-    sample: HostArray, size: int, keep_mean: bool, random: np.random.Generator
-) -> Iterator[HostArray]:
-    """With the sample's covariance: boxes along its principal axes and its columns, and a bell."""
-    mean = sample.mean(axis=0)
-    _, spreads, axes = np.linalg.svd((sample - mean) / math.sqrt(len(sample)), full_matrices=False)
-    for noise in (
-        random.uniform(size=(size, len(axes))),
-        random.uniform(size=(size, sample.shape[1])) @ axes.T,
-        random.normal(size=(size, len(axes))),
-    ):
+class _Shape:
+    """A sample's covariance, and its mean where the metric can tell."""
+
+    def __init__(self, sample: HostArray, keep_mean: bool) -> None:
+        mean = sample.mean(axis=0)
+        _, lengths, self._axes = np.linalg.svd(sample - mean, full_matrices=False)
+        self._spreads, self._mean = lengths / math.sqrt(len(sample)), mean * keep_mean
+        variances = (lengths / lengths[0]) ** 2 if lengths[0] else np.ones(1)
+        self.dimensions = float(variances.sum() ** 2 / (variances @ variances))
+        """How many equal axes the variance is in effect spread over."""
+
+    def clouds(self, size: int, random: np.random.Generator) -> Iterator[HostArray]:
+        """A uniform box along the principal axes, one along the columns, and a Gaussian."""
+        n_axes, n_features = self._axes.shape
+        yield self._stretch(random.uniform(size=(size, n_axes)))
+        yield self._stretch(random.uniform(size=(size, n_features)) @ self._axes.T)
+        yield self._stretch(random.normal(size=(size, n_axes)))
+
+    def _stretch(self, noise: HostArray) -> HostArray:
         standard = (noise - noise.mean(axis=0)) / noise.std(axis=0)
-        yield standard * spreads @ axes + mean * keep_mean
+        return np.asarray(standard * self._spreads @ self._axes + self._mean)
