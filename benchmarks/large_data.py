@@ -119,7 +119,8 @@ def against_dask_ml(targets: Targets, peer_iterations: int) -> None:
     peer = DaskMLKMeans(K, max_iter=peer_iterations, random_state=0)
     for name, model in (("kmeans_xp", KMeans(K, random_state=0)), ("dask-ml", peer)):
         before = loopback_bytes()
-        seconds, _ = timed(partial(model.fit, X))
+        with warnings.catch_warnings(action="ignore"):  # dask-ml sends large graphs.
+            seconds, _ = timed(partial(model.fit, X))
         traffic, centers = (loopback_bytes() - before) / 1e6, model.cluster_centers_
         if model is peer and peer.n_iter_ == peer_iterations < PEER_MAX_ITER:
             rest = KMeans(K, init=centers, max_iter=PEER_MAX_ITER - peer_iterations, tol=0)
