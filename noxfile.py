@@ -88,17 +88,21 @@ def gpu(session):
 
 @nox.session(reuse_venv=False)
 def wheel(session):
-    """Build a wheel, and use it from outside the checkout with no extras."""
+    """Build a wheel, and use it from outside the checkout: with no extras, then adding each."""
     check, folder = Path("tests/installed.py").resolve(), Path(session.create_tmp()).resolve()
     session.run("python", "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ".")
-    session.install(*folder.glob("*.whl"))
+    (built,) = folder.glob("*.whl")
     session.chdir(folder)
+    session.install(built)
     session.run("python", "-I", check)
+    for extra in ("parquet", "plot", "cli", "dask"):
+        session.install(f"{built}[{extra}]")
+        session.run("python", "-I", check, extra)
 
 
 @nox.session
 def oldest(session):
-    """The suite on the oldest dependencies that the package declares."""
+    """The suite on the oldest dependencies that are declared. Needs Python 3.11 or 3.12."""
     extras = PROJECT["project"]["optional-dependencies"]
     declared = [*PROJECT["project"]["dependencies"], *extras["cli"], *extras["dask"]]
     install(session, "", "test", also=[name.replace(">=", "==") for name in declared])
