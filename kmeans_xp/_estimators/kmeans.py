@@ -198,8 +198,7 @@ class KMeans(Model):
         return lloyd(training.rows, objective, points, self.max_iter, self.tol, observer), steps
 
     def _warn_about(self, run: Run) -> None:
-        weights = run.partition.weights
-        n_filled = int(run.partition.rows.plan.xp.count_nonzero(weights))
+        n_filled = self.n_clusters - run.partition.n_empty
         notes: list[tuple[type[Warning], str]] = []
         if run.stop == "max_iter":
             advice = f"No convergence within max_iter={self.max_iter}. Raise max_iter or tol."
@@ -207,10 +206,10 @@ class KMeans(Model):
         if run.stop == "cycle":
             advice = "The centres went round in a cycle. center='auto' always converges."
             notes.append((ConvergenceWarning, advice))
-        if n_filled < weights.shape[0]:
+        if n_filled < self.n_clusters:
             advice = (
                 f"Number of distinct clusters ({n_filled}) found smaller than n_clusters "
-                f"({weights.shape[0]}). Possibly due to duplicate points in X."
+                f"({self.n_clusters}). Possibly due to duplicate points in X."
             )
             notes.append((EmptyClusterWarning, advice))
         elif run.refilled and is_model(self.init):

@@ -10,6 +10,7 @@ from kmeans_xp._backend.arrays import Array
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._data.local import LocalRows
+from kmeans_xp._data.rows import Rows
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.lloyd import Run, lloyd
 from kmeans_xp._solver.moves import Moves
@@ -37,6 +38,10 @@ def step_work(n_rows: int, n_features: int, n_clusters: int) -> float:
 def settle(
     plan: Plan, block: Block, objective: Objective, centers: Array, steps: int, tol: float
 ) -> Run:
+    return overshoot(LocalRows.of_block(plan, block), objective, centers, steps, tol)
+
+
+def overshoot(rows: Rows, objective: Objective, centers: Array, steps: int, tol: float) -> Run:
     """A short Lloyd run whose middle steps overshoot, which is quicker and skips shallow optima."""
     plain, turns = objective.new_update(), iter(range(steps))
 
@@ -46,7 +51,7 @@ def settle(
             return centers
         return centers + _OVERSHOOT * (centers - partition.points)
 
-    return lloyd(LocalRows.of_block(plan, block), objective, centers, steps, tol, update=update)
+    return lloyd(rows, objective, centers, steps, tol, update=update)
 
 
 def breathe(
@@ -61,25 +66,34 @@ def breathe(
     moves, n_clusters = Moves(plan, block, objective.metric, random), centers.shape[0]
     steps_left = effort / step_work(block.values.shape[0], centers.shape[1], n_clusters)
 
-    def settled(start: Array, steps: int) -> Partition:
+    def settled(start: Array, steps: int):
         nonlocal steps_left
         run = settle(plan, block, objective, start, steps, _TOL)
         steps_left -= run.n_iter + 3
-        return run.partition
+        COUNT[0] += run.n_iter + 3
+        p = run.partition
+        if _HALF:
+            return p.means().astype(start.dtype), float(p._spreads.sum())
+        return p.centers, p.inertia()
 
-    best = current = settled(centers, _FIRST_STEPS)
-    depth = min(n_clusters - 1, max(4, n_clusters // 10))
+    best, least = settled(centers, _FIRST_STEPS)
+    current = best
+    depth = top = min(n_clusters - 1, max(_D0, n_clusters // _DK))
     patience = 1 + int(n_clusters * _PATIENCE)
-    while depth and steps_left > 0 and best.inertia() > 0:
-        more = settled(moves.grow(current.centers, depth), _STEPS_IN)
-        trial = settled(moves.shrink(more.centers, depth), _STEPS_OUT)
-        if trial.inertia() > best.inertia() * (1 - _GAIN):
-            if depth > 2 or not patience:
+    while depth and steps_left > 0 and least > 0:
+        more, _ = settled(moves.grow(current, depth), _STEPS_IN)
+        trial, cost = settled(moves.shrink(more, depth), _STEPS_OUT)
+        if cost > least * (1 - _GAIN):
+            if _MODE and depth <= _MODE and patience:
+                patience -= 1
+                depth = int(random.integers(1, _MODE + 1))
+            elif depth > 2 or not patience:
                 depth = depth * 3 // 4
             else:
                 patience -= 1
-        if trial.inertia() < best.inertia() * (1 + _LEEWAY):
+        if cost < least * (1 + _LEEWAY):
             current = trial
-        if trial.inertia() < best.inertia():
-            best = trial
-    return best.centers
+        if cost < least:
+            best, least = trial, cost
+    return best
+COUNT=[0];_HALF=1;_D0=4;_DK=10;_MODE=0

@@ -39,14 +39,14 @@ def lloyd(
     cycle = None if objective.descends else _CycleDetector(partition)
     inertia = partition.inertia() if tol else 0.0
     stop: Stop = "max_iter"
-    n_iter, refilled, n_empty = 0, False, _count_empty(partition)
+    n_iter, refilled = 0, False
     if observe:
         observe(partition)
     while stop == "max_iter" and n_iter < max_iter:
         n_iter += 1
-        centers, filled = _next_centers(partition, update, n_empty)
+        centers, filled = _next_centers(partition, update)
         moved = partition.move(centers)
-        refilled, n_empty = refilled or filled, _count_empty(partition)
+        refilled = refilled or filled
         if observe:
             observe(partition)
         if not moved:
@@ -62,26 +62,21 @@ def lloyd(
             stop = "cycle"
         elif tol:
             before, inertia = inertia, partition.inertia()
-            if abs(before - inertia) < tol * inertia and not filled and not n_empty:
+            if abs(before - inertia) < tol * inertia and not filled and not partition.n_empty:
                 stop = "converged"
     return Run(partition, n_iter, stop, refilled)
 
 
-def _count_empty(partition: Partition) -> int:
-    weights = partition.weights
-    return int(weights.shape[0] - partition.rows.plan.xp.count_nonzero(weights))
-
-
-def _next_centers(partition: Partition, update: Update, n_empty: int) -> tuple[Array, bool]:
+def _next_centers(partition: Partition, update: Update) -> tuple[Array, bool]:
     """The updated centres, and whether any empty cluster was refilled."""
     rows = partition.rows
     xp, place = rows.plan.xp, rows.plan.place
     centers = place.put(update(partition, None), rows.dtype)
-    if not n_empty:
+    if not partition.n_empty:
         return centers, False
     empty = partition.weights == 0
     centers = xp.where(empty[:, None], partition.centers, centers)
-    numbers = farthest_rows(partition, centers, n_empty)
+    numbers = farthest_rows(partition, centers, partition.n_empty)
     if not len(numbers):
         return centers, False
     donated = rows.take(numbers)

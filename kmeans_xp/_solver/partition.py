@@ -32,12 +32,15 @@ class Partition:
     """
 
     n_changed: int
+    n_empty: int
+    """Clusters with no weight."""
+    weights: Array
     _totals: Array
     _shifts: Array
     """From each anchor to its cluster's mean."""
     _spreads: Array
     """Under a squared metric, each cluster's cost about its mean."""
-    _costs: Array | None
+    _inertia: float | None
 
     def __init__(self, rows: Rows, metric: Metric, centers: Array) -> None:
         self.rows, self.metric, self.centers = rows, metric, centers
@@ -47,7 +50,7 @@ class Partition:
         """The centres, wide and embedded."""
         self._anchor(self.points)
         changes = self._advance(self._xp.zeros_like(self.points[:, 0]))
-        self._peaks = changes[:, WEIGHT:]
+        self._peak_weights, self._peak_costs = changes[:, WEIGHT], changes[:, COST]
         self._accept(changes)
 
     @property
@@ -58,10 +61,6 @@ class Partition:
     def sizes(self) -> Array:
         return self._totals[:, SIZE]
 
-    @property
-    def weights(self) -> Array:
-        return self._totals[:, WEIGHT]
-
     def move(self, centers: Array) -> bool:
         """Assign the rows to new centres. Returns False, having done nothing, if none moved."""
         xp, metric = self._xp, self.metric
@@ -71,7 +70,7 @@ class Partition:
             self.n_changed = 0
             return False
         self.centers, self.points = centers, points
-        movement = metric.length(xp, metric.cost(xp, steps))
+        movement = xp.sqrt(xp.vecdot(steps, steps)) if metric.squared else metric.cost(xp, steps)
         self._accept(self._totals + self._advance(movement, self._states))
         return True
 
@@ -82,20 +81,20 @@ class Partition:
         leaving = cluster_totals(self.rows.plan, without[0], self.metric, self._anchors, without[1])
         rest = self._totals - leaving
         holds = (rest[:, WEIGHT] > self.weights * self._eps**0.5)[:, None]
-        return self._anchors + self._mean_shifts(self._xp.where(holds, rest, self._totals))
+        rest = self._xp.where(holds, rest, self._totals)
+        return self._anchors + rest[:, :SIZE] / self._nonzero(rest[:, WEIGHT])[:, None]
 
     def cluster_costs(self) -> Array:
         """The weighted cost of each cluster's rows at its centre."""
-        if self._costs is None:
-            if self.metric.squared:
-                to_mean = self._anchors - self.points + self._shifts
-                self._costs = self._spreads + self.weights * self._xp.vecdot(to_mean, to_mean)
-            else:
-                self._costs = sum_totals(self.rows, self.metric, self.points, self.labels)[:, COST]
-        return self._costs
+        if not self.metric.squared:
+            return sum_totals(self.rows, self.metric, self.points, self.labels)[:, COST]
+        to_mean = self._anchors - self.points + self._shifts
+        return self._spreads + self.weights * self._xp.vecdot(to_mean, to_mean)
 
     def inertia(self) -> float:
-        return max(0.0, float(self.metric.objective(self._xp.sum(self.cluster_costs()))))
+        if self._inertia is None:
+            self._inertia = max(0.0, self.metric.objective(float(self._xp.sum(self.cluster_costs()))))
+        return self._inertia
 
     def _embed(self, centers: Array) -> Array:
         return self.metric.embed(self._xp, self._place.put(centers, self._place.wide))
@@ -112,31 +111,36 @@ class Partition:
         return reduce(add, [change.totals for change in changes])
 
     def _accept(self, totals: Array) -> None:
-        xp = self._xp
-        self._costs = None
-        self._peaks = xp.maximum(self._peaks, totals[:, WEIGHT:])
+        self._inertia = None
         for _ in range(_MOST_RECOUNTS):
-            self._totals, self._shifts = totals, self._mean_shifts(totals)
-            self._spreads = totals[:, COST] - xp.vecdot(self._shifts, totals[:, :SIZE])
-            if not self._lost_digits():
+            if self._digest(totals):
                 return
             self._anchor(self.means())
             totals = sum_totals(self.rows, self.metric, self._anchors, self.labels)
-            self._peaks = totals[:, WEIGHT:]
-        self._totals, self._shifts = totals, self._mean_shifts(totals)
+            self._peak_weights, self._peak_costs = totals[:, WEIGHT], totals[:, COST]
+        self._digest(totals)
 
-    def _mean_shifts(self, totals: Array) -> Array:
-        weights = totals[:, WEIGHT:COST]
-        return totals[:, :SIZE] / self._xp.where(weights > 0, weights, 1.0)
-
-    def _lost_digits(self) -> bool:
-        """Whether over a quarter of the digits of some cluster's totals may be rounding error."""
+    def _digest(self, totals: Array) -> bool:
+        """Take in new totals. Returns whether three quarters of their digits can be trusted."""
+        xp, sums, weights = self._xp, totals[:, :SIZE], totals[:, WEIGHT]
+        self._totals, self.weights = totals, weights
+        self.n_empty = weights.shape[0] - int(xp.count_nonzero(weights))
+        self._shifts = sums / (self._nonzero(weights) if self.n_empty else weights)[:, None]
         allowed = self._eps**0.25
-        lost = self._peaks[:, 0] * allowed > self.weights if self.rows.weighted else False
-        if self.metric.squared:
-            held = self._spreads + self.weights * self._least_cost
-            lost = lost | (self._peaks[:, 1] * allowed > held)
-        return lost is not False and bool(self._xp.count_nonzero(lost))
+        if self.rows.weighted:
+            self._peak_weights = xp.maximum(self._peak_weights, weights)
+            if xp.count_nonzero(self._peak_weights * allowed > weights):
+                return False
+        if not self.metric.squared:
+            return True
+        costs = totals[:, COST]
+        self._spreads = costs - xp.vecdot(self._shifts, sums)
+        self._peak_costs = xp.maximum(self._peak_costs, costs)
+        held = self._spreads + weights * self._least_cost
+        return not xp.count_nonzero(self._peak_costs * allowed > held)
+
+    def _nonzero(self, weights: Array) -> Array:
+        return self._xp.where(weights == 0, 1.0, weights)
 
 
 def _advance_block(

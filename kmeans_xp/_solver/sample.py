@@ -14,19 +14,19 @@ from kmeans_xp._data.rows import Kept, Rows
 from kmeans_xp._solver.moves import Moves
 from kmeans_xp._solver.sampling import Sampler
 
-# This many rows are drawn by cost at most, and at most a third of a sample. The rest go by weight.
-_MOST_BY_COST = 4096
+# Rows drawn by cost in a round: at least this many, and this many per cluster.
+_LEAST_BY_COST, _BY_COST_PER_CLUSTER = 512, 8
 _ROUGH_CENTERS = 12
 _PILOT_ROWS = 1024
 _MOST_ROUNDS = 3
 
 
-class _Costs(NamedTuple):
-    """Every row's weighted cost at some rough centres."""
+class _Round(NamedTuple):
+    """Every row's weighted cost at some rough centres, and the rows drawn by it."""
 
     masses: Kept
-    sums: list[Array]
     total: float
+    drawn: HostArray
 
 
 class Pilot:
@@ -37,43 +37,42 @@ class Pilot:
     nearly all the cost, they get rough centres too, and another round finds what they hid.
     """
 
-    def __init__(self, rows: Rows, metric: Metric, random: np.random.Generator) -> None:
+    def __init__(self, rows: Rows, metric: Metric, n_clusters: int, random: np.random.Generator) -> None:
         self._rows, self._random, self._sampler = rows, random, Sampler(rows)
         self._numbers = self._sampler.draw_by_weight(self._uniforms(_PILOT_ROWS))
-        self._rounds: list[_Costs] = []
-        moves = Moves(rows.plan, Block(rows.take(self._numbers).values), metric, random)
-        centers = moves.seed(_ROUGH_CENTERS)
+        self._rounds: list[_Round] = []
+        plan, count = rows.plan, max(_LEAST_BY_COST, _BY_COST_PER_CLUSTER * n_clusters)
+        moves = Moves(plan, Block(rows.take(self._numbers).values), metric, random)
+        centers = moves.seed(min(n_clusters, _ROUGH_CENTERS))
         while len(self._rounds) < _MOST_ROUNDS:
             masses, found = rows.update(partial(_weighted_costs, metric, centers))
-            self._weight = sum(weight for _, weight in found)
-            total = sum(float(to_host(sums).sum()) for sums, _ in found)
+            sums, self._weight = [sums for sums, _ in found], sum(weight for _, weight in found)
+            total = sum(float(to_host(block_sums).sum()) for block_sums in sums)
             if total == 0:
                 return
-            self._rounds.append(_Costs(masses, [sums for sums, _ in found], total))
-            dear = rows.take(self._draw_by_cost(self._rounds[-1], 32))
-            costs = to_host(two_nearest(rows.plan, dear.values, metric, centers)[1])
-            if np.mean(costs > 100 * total / self._weight) < 0.9:
+            drawn = self._sampler.draw_kept(masses, sums, self._uniforms(count))
+            self._rounds.append(_Round(masses, total, drawn))
+            dear = drawn[:: count // 32]
+            least = 100 * total / self._weight
+            if not rows.weighted and np.mean(to_host(rows.pick(masses, dear)) > least) < 0.9:
                 return
-            centers = rows.plan.xp.concat([centers, metric.embed(rows.plan.xp, dear.values)])
+            values = rows.take(dear).values
+            if np.mean(to_host(two_nearest(plan, values, metric, centers)[1]) > least) < 0.9:
+                return
+            centers = plan.xp.concat([centers, metric.embed(plan.xp, values)])
 
     def sample(self, size: int) -> Block:
         """About `size` rows, weighted so that their costs estimate the table's without bias."""
         rows, xp, place = self._rows, self._rows.plan.xp, self._rows.plan.place
-        per_round = min(size // 3, _MOST_BY_COST) // max(1, len(self._rounds))
-        n_more = max(1, size - per_round * len(self._rounds) - len(self._numbers))
-        drawn = [self._numbers, self._sampler.draw_by_weight(self._uniforms(n_more))]
-        drawn += [self._draw_by_cost(costs, per_round) for costs in self._rounds]
-        numbers, repeats = np.unique(np.concatenate(drawn), return_counts=True)
+        drawn = [self._numbers, *(each.drawn for each in self._rounds)]
+        n_more = max(1, size - sum(map(len, drawn[:2])))
+        numbers = np.concatenate([*drawn, self._sampler.draw_by_weight(self._uniforms(n_more))])
         values, weights, *_ = rows.take(numbers)
         weights = place.full(len(numbers), 1, place.wide) if weights is None else weights
         expected = weights * ((len(self._numbers) + n_more) / self._weight)
-        for masses, _, total in self._rounds:
-            expected += place.put(rows.pick(masses, numbers), place.wide) / total * per_round
-        stands_for = weights / xp.where(expected > 0, expected, 1.0)
-        return Block(values, stands_for * place.put(repeats, place.wide))
-
-    def _draw_by_cost(self, costs: _Costs, count: int) -> HostArray:
-        return self._sampler.draw_kept(costs.masses, costs.sums, self._uniforms(count))
+        for masses, total, by_cost in self._rounds:
+            expected += place.put(rows.pick(masses, numbers), place.wide) / total * len(by_cost)
+        return Block(values, weights / xp.where(expected > 0, expected, 1.0))
 
     def _uniforms(self, count: int) -> HostArray:
         """One from each of `count` equal parts of [0, 1), so that draws spread along the table."""

@@ -8,7 +8,7 @@ from kmeans_xp._backend.arrays import Array
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.metric import Metric
 from kmeans_xp._data.rows import Rows
-from kmeans_xp._solver.breathing import breathe, settle, step_work
+from kmeans_xp._solver.breathing import breathe, overshoot, settle, step_work
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.moves import Moves
 from kmeans_xp._solver.sample import Pilot
@@ -16,6 +16,7 @@ from kmeans_xp._solver.seeding import random_rows
 
 _LEAST_SAMPLE, _ROWS_PER_CENTER = 4096, 128
 _GROWTH, _REFINING_STEPS, _REFINING_TOL = 6, 40, 2e-5
+_MID=320
 _BASE_EFFORT = 150e6
 
 
@@ -36,7 +37,7 @@ def first_sample(
     size = _first_size(rows, n_clusters)
     if size == rows.n_rows:
         return rows.take(np.arange(size)), None
-    pilot = Pilot(rows, metric, random)
+    pilot = Pilot(rows, metric, n_clusters, random)
     return pilot.sample(size), pilot
 
 
@@ -59,12 +60,17 @@ def refine(rows: Rows, pilot: Pilot, objective: Objective, centers: Array) -> Ar
         sample = pilot.sample(size)
         run = settle(rows.plan, sample, objective, centers, _REFINING_STEPS, _REFINING_TOL)
         centers = run.partition.centers
+    # With few rows per centre and column, a sample's optimum is not the table's.
+    if size < 8 * centers.shape[0] * rows.n_features:
+        centers = overshoot(rows, objective, centers, _REFINING_STEPS, _REFINING_TOL).partition.centers
     return centers
 
 
 def _first_size(rows: Rows, n_clusters: int) -> int:
     affordable = _affordable_size(rows, n_clusters)
-    size = min(max(_LEAST_SAMPLE, _ROWS_PER_CENTER * n_clusters), affordable)
+    per_center = min(48 + 5 * rows.n_features, _ROWS_PER_CENTER)
+    least = min(max(_LEAST_SAMPLE, _MID * n_clusters), 2 * _LEAST_SAMPLE)
+    size = min(max(least, per_center * n_clusters), affordable)
     return rows.n_rows if rows.n_rows <= min(2 * size, affordable) else size
 
 

@@ -64,14 +64,17 @@ def _neighbours_together(centers: HostArray, order: HostArray, size: int) -> Hos
 
 def charges(bounds: Bounds, movement: HostArray) -> HostArray:
     """What to take from the slack: an amount per own cluster, and then an amount per group."""
+    n_clusters = len(movement)
+    amounts = np.zeros(n_clusters - (-n_clusters // bounds.group_size), bounds.slack.dtype)
+    movement = movement * (1 + 1e-6)
     if bounds.grouped:
-        firsts = np.arange(0, len(movement), bounds.group_size)
-        amounts = np.concatenate([movement, np.maximum.reduceat(movement[bounds.order], firsts)])
-    else:
-        # The fastest centre is no rival of its own rows.
-        fastest = movement.argmax()
-        amounts = np.zeros(len(movement) + 1)
-        np.add(movement, movement[fastest], out=amounts[:-1])
-        amounts[fastest] = 0
-        amounts[fastest] = max(amounts.max(), movement[fastest])
-    return np.asarray(amounts * (1 + 1e-6), bounds.slack.dtype)
+        firsts = np.arange(0, n_clusters, bounds.group_size)
+        amounts[:n_clusters] = movement
+        amounts[n_clusters:] = np.maximum.reduceat(movement[bounds.order], firsts)
+        return amounts
+    # The fastest centre is no rival of its own rows, so they are charged the next fastest.
+    fastest = movement.argmax()
+    most, movement[fastest] = movement[fastest], 0
+    amounts[:n_clusters] = movement + most
+    amounts[fastest] = most + movement[movement.argmax()]
+    return amounts

@@ -107,15 +107,20 @@ def run(
     n_rows, n_features = values.shape
     n_parts = -(-n_rows // part_rows)
     row_work += 16 * n_features + 64
-    per_round = max(2 * plan.n_threads, _ROUND_WORK // (part_rows * row_work))
     tile_length = (n_features + 1) * VECTOR_BYTES // values.itemsize
+    n_threads = 1 + n_rows * row_work // _THREAD_WORK
+
+    def drain() -> None:
+        kernel(queue, values, np.empty(tile_length, values.dtype), *arguments)
+
+    if n_threads == 1:
+        queue = np.array([0, n_parts, part_rows, n_rows], np.int64)
+        drain()
+        return
+    per_round = max(2 * plan.n_threads, _ROUND_WORK // (part_rows * row_work))
     for first in range(0, n_parts, per_round):
         queue = np.array([first, min(first + per_round, n_parts), part_rows, n_rows], np.int64)
-
-        def drain(queue: HostArray = queue) -> None:
-            kernel(queue, values, np.empty(tile_length, values.dtype), *arguments)
-
-        plan.workers.share(drain, min(n_parts - first, 1 + n_rows * row_work // _THREAD_WORK))
+        plan.workers.share(drain, min(n_parts - first, n_threads))
 
 
 @inlined
