@@ -62,7 +62,9 @@ def best_known(folder, targets):
         excesses.append(above[0])
         if len(X) < LARGE:
             shares.append(ours / max(theirs / 2, 0.03))
-        print_row(name, k, f"{above[0]:.2f}", round(1e3 * ours), f"{above[1]:.2f}", round(1e3 * theirs))
+        print_row(
+            name, k, f"{above[0]:.2f}", round(1e3 * ours), f"{above[1]:.2f}", round(1e3 * theirs)
+        )
     targets.at_most("mean % above the best known", float(np.mean(excesses)), 0.3)
     targets.at_most("worst % above the best known", max(excesses), 1)
     targets.at_most("small sets: worst share of the time allowed", max(shares), 1)

@@ -17,7 +17,15 @@ from sklearn.preprocessing import StandardScaler
 
 import kmeans_xp
 from benchmarks.cases import blobs
-from benchmarks.harness import Targets, geometric_mean, parser, print_heading, print_row, race, timed
+from benchmarks.harness import (
+    Targets,
+    geometric_mean,
+    parser,
+    print_heading,
+    print_row,
+    race,
+    timed,
+)
 
 
 @cache
@@ -87,7 +95,9 @@ def estimator_calls(options, targets):
             continue
         X, k = make()
         weights = RANDOM.random(len(X)) if name == "weights" else None
-        pairs = zip(*(calls_of(side, X, k, weights) for side in (kmeans_xp, sklearn.cluster)), strict=True)
+        pairs = zip(
+            *(calls_of(side, X, k, weights) for side in (kmeans_xp, sklearn.cluster)), strict=True
+        )
         row = []
         for call, (ours, theirs) in zip(CALLS, pairs, strict=True):
             seconds = race({"ours": ours, "theirs": theirs}, options.repeats)[0]

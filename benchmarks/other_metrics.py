@@ -30,7 +30,9 @@ def fit(X, start, metric, max_iter):
 def main():
     options, targets = parser(__doc__).parse_args(), Targets()
     warnings.simplefilter("ignore")
-    print_heading("Case", "Manhattan (s)", "SciPy loop", "Lead", "Same", "Cosine / Euclidean per step")
+    print_heading(
+        "Case", "Manhattan (s)", "SciPy loop", "Lead", "Same", "Cosine / Euclidean per step"
+    )
     leads, ratios, n_different = [], [], 0
     for case in cases(options.data, options.only):
         if not case.is_large:

@@ -31,7 +31,9 @@ def main():
     for size, rate in zip(sizes, rates, strict=True):
         print_row(f"{size:,}", rate)
     targets.at_most("time per row at 10M over 1M", rates[-1] / rates[0], 1.25)
-    print_heading("Start", f"Peak bytes per row, the {WORKING_MEMORY} MiB of working memory included")
+    print_heading(
+        "Start", f"Peak bytes per row, the {WORKING_MEMORY} MiB of working memory included"
+    )
     for init in ("auto", "k-means++", "random"):
         model = kmeans_xp.KMeans(K, init=init, n_init=2, max_iter=3, random_state=0)
         model.fit(X[:100_000])

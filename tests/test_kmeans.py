@@ -1,5 +1,6 @@
 """`KMeans` on every backend, held to the naive oracle."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_xp import KMeans, config_context, kmeans_plusplus
 from kmeans_xp._backend.arrays import to_host
+from kmeans_xp._solver.centers import Objective
 from kmeans_xp.exceptions import ConvergenceWarning, EmptyClusterWarning
 from tests import oracle
 
@@ -117,13 +119,19 @@ def test_history(backend, metric):
     assert model.set_params(history=False).fit(X).history_ is None
 
 
-def test_l1_with_means_stops_where_it_cycles(backend):
-    X = np.random.default_rng().integers(0, 17, (60, 12)) ** 2
-    model = KMeans(4, metric="l1", center="mean", init=X[:4], max_iter=10_000)
+def test_a_run_that_cycles_stops_and_warns(backend, monkeypatch):
+    # Means under L1 cycle too rarely to find a small table that does, so the update is made to.
+    turns = itertools.chain([3, 2], itertools.cycle([0, 4, 8]))
+
+    def update(partition, without):
+        return partition.rows.plan.place.put(np.array([[0.0], [1.5 + 2 * next(turns)]]))
+
+    monkeypatch.setattr(Objective, "new_update", lambda self: update)
+    model = KMeans(2, metric="l1", center="mean", init=[[0], [1]], max_iter=10_000)
     with pytest.warns(ConvergenceWarning, match="cycle"):
-        model.fit(backend.array(X, np.float64))
+        model.fit(backend.array(np.arange(20.0)[:, None]))
     assert not model.converged_
-    assert model.n_iter_ < 40
+    assert model.n_iter_ < 10
 
 
 @pytest.mark.parametrize("metric", ["manhattan", "cosine"])

@@ -26,6 +26,7 @@ TINY_WORK = 2**18
 # From this much, the passes of a fit take a CPU longer than CUDA takes to start.
 CARD_WORK = 2**32
 _CPU_CHUNK_BYTES = 4 * MIB
+_SERIAL_PRODUCT = 2**18
 _MOST_COPY_THREADS = 8
 _CUDA = re.compile(r"cuda(:[0-9]+)?")
 
@@ -96,6 +97,14 @@ class Plan:
         step = max(1, size // row_bytes)
         slices = [slice(row, min(row + step, n_rows)) for row in range(0, max(n_rows, 1), step)]
         return self.workers.map(task, slices, self.budget // 4 // (step * row_bytes))
+
+    def slab_rows(self, row_work: int) -> int:
+        """Rows per matrix in a batched product, or 1 for a plain product.
+
+        BLAS runs a small product on the calling thread, where it does not fight ours.
+        """
+        rows = min(_SERIAL_PRODUCT // row_work, 1024, self.budget // (1024 * row_work))
+        return rows if self.place is HOST and rows >= 64 else 1
 
     def rewrite(self, values: Array, dtype: Any, convert: Callable[[Array], Array]) -> Array:
         """`convert(values)` in `dtype`; on the host, row after row and made on threads."""

@@ -17,16 +17,16 @@ from kmeans_xp._solver.moves import Moves
 from kmeans_xp._solver.partition import Partition
 
 # How far past its target a centre is moved, as a share of its step.
-_OVERSHOOT = 0.8
+_OVERSHOOT = 0.9
 # The most Lloyd steps at the start, after adding centres, and after removing them.
-_FIRST_STEPS, _STEPS_IN, _STEPS_OUT = 10, 3, 7
-_TOL = 1e-4
+_FIRST_STEPS, _STEPS_IN, _STEPS_OUT = 10, 4, 6
+_TOL = 5e-4
 # A breath counts as a success if it gains this share. The next one starts from its outcome unless
 # that is worse than the best by this share, which lets the search wander across a plateau.
 _GAIN, _LEEWAY = 1e-3, 4e-3
-# Failed breaths of depth 2 or less to sit through, per cluster.
-_PATIENCE = 0.5
-# What a pass costs however few its rows, in the units of `step_work`.
+# Failures shrink a breath to this many centres. From then on its depth is drawn at random.
+_SHALLOW = 5
+# What a step costs however few its rows, in the units of `step_work`.
 _OVERHEAD = 4e6
 
 
@@ -35,13 +35,7 @@ def step_work(n_rows: int, n_features: int, n_clusters: int) -> float:
     return _OVERHEAD + n_rows * (n_clusters + 8) * (n_features + 8)
 
 
-def settle(
-    plan: Plan, block: Block, objective: Objective, centers: Array, steps: int, tol: float
-) -> Run:
-    return overshoot(LocalRows.of_block(plan, block), objective, centers, steps, tol)
-
-
-def overshoot(rows: Rows, objective: Objective, centers: Array, steps: int, tol: float) -> Run:
+def hurry(rows: Rows, objective: Objective, centers: Array, steps: int, tol: float) -> Run:
     """A short Lloyd run whose middle steps overshoot, which is quicker and skips shallow optima."""
     plain, turns = objective.new_update(), iter(range(steps))
 
@@ -54,6 +48,22 @@ def overshoot(rows: Rows, objective: Objective, centers: Array, steps: int, tol:
     return lloyd(rows, objective, centers, steps, tol, update=update)
 
 
+def settle(
+    plan: Plan, block: Block, objective: Objective, centers: Array, steps: int, tol: float
+) -> Run:
+    """`hurry` on a block of rows that were taken from others."""
+    return hurry(LocalRows.of_block(plan, block), objective, centers, steps, tol)
+
+
+def outcome(run: Run, objective: Objective) -> tuple[Array, float]:
+    """A run's centres and a cost to rank it by, after one more update where that takes no pass."""
+    partition = run.partition
+    if not (objective.descends and objective.metric.squared) or partition.n_empty:
+        return partition.centers, partition.inertia()
+    rows, means = partition.rows, objective.new_update()(partition, None)
+    return rows.plan.place.put(means, rows.dtype), partition.inertia_at_means()
+
+
 def breathe(
     plan: Plan,
     block: Block,
@@ -63,37 +73,29 @@ def breathe(
     random: np.random.Generator,
 ) -> Array:
     """Improve `centers`, until that keeps failing or `effort` of `step_work` is spent."""
-    moves, n_clusters = Moves(plan, block, objective.metric, random), centers.shape[0]
-    steps_left = effort / step_work(block.values.shape[0], centers.shape[1], n_clusters)
+    rows, moves = LocalRows.of_block(plan, block), Moves(plan, block, objective.metric, random)
+    n_clusters = centers.shape[0]
+    steps_left = effort / step_work(rows.n_rows, rows.n_features, n_clusters)
 
-    def settled(start: Array, steps: int):
+    def settled(start: Array, steps: int) -> tuple[Array, float]:
         nonlocal steps_left
-        run = settle(plan, block, objective, start, steps, _TOL)
+        run = hurry(rows, objective, start, steps, _TOL)
+        # The move and the first assignment cost about three steps.
         steps_left -= run.n_iter + 3
-        COUNT[0] += run.n_iter + 3
-        p = run.partition
-        if _HALF:
-            return p.means().astype(start.dtype), float(p._spreads.sum())
-        return p.centers, p.inertia()
+        return outcome(run, objective)
 
     best, least = settled(centers, _FIRST_STEPS)
-    current = best
-    depth = top = min(n_clusters - 1, max(_D0, n_clusters // _DK))
-    patience = 1 + int(n_clusters * _PATIENCE)
-    while depth and steps_left > 0 and least > 0:
+    current, patience = best, min(2 + n_clusters // 2, 12)
+    depth = min(n_clusters - 1, max(8, n_clusters // 5))
+    while depth and patience and steps_left > 0 and least > 0:
         more, _ = settled(moves.grow(current, depth), _STEPS_IN)
         trial, cost = settled(moves.shrink(more, depth), _STEPS_OUT)
-        if cost > least * (1 - _GAIN):
-            if _MODE and depth <= _MODE and patience:
-                patience -= 1
-                depth = int(random.integers(1, _MODE + 1))
-            elif depth > 2 or not patience:
-                depth = depth * 3 // 4
-            else:
-                patience -= 1
+        if cost > least * (1 - _GAIN) and depth > _SHALLOW:
+            depth = depth * 3 // 4
+        elif cost > least * (1 - _GAIN):
+            depth, patience = 1 + int(random.integers(min(_SHALLOW, n_clusters - 1))), patience - 1
         if cost < least * (1 + _LEEWAY):
             current = trial
         if cost < least:
             best, least = trial, cost
     return best
-COUNT=[0];_HALF=1;_D0=4;_DK=10;_MODE=0

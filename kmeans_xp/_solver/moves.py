@@ -10,7 +10,6 @@ from kmeans_xp._backend.primitives.distances import distances, two_nearest
 from kmeans_xp._backend.primitives.sums import WEIGHT, cluster_totals
 
 
-PW=[3]
 class Moves:
     def __init__(
         self, plan: Plan, block: Block, metric: Metric, random: np.random.Generator
@@ -40,7 +39,7 @@ class Moves:
         labels, costs, _ = self._measure(centers)
         masses = self._weigh(costs)
         errors = self._per_cluster(masses, labels, centers)
-        urgency = (errors / (float(xp.max(errors)) or 1.0)) ** PW[0]
+        urgency = (errors / (float(xp.max(errors)) or 1.0)) ** 3
         return xp.concat([centers, self._spread(labels, masses * xp.take(urgency, labels), count)])
 
     def shrink(self, centers: Array, count: int) -> Array:

@@ -93,8 +93,14 @@ class Partition:
 
     def inertia(self) -> float:
         if self._inertia is None:
-            self._inertia = max(0.0, self.metric.objective(float(self._xp.sum(self.cluster_costs()))))
+            self._inertia = max(
+                0.0, self.metric.objective(float(self._xp.sum(self.cluster_costs())))
+            )
         return self._inertia
+
+    def inertia_at_means(self) -> float:
+        """Under a squared metric, the inertia if each centre were its cluster's mean."""
+        return max(0.0, float(self.metric.objective(float(self._xp.sum(self._spreads)))))
 
     def _embed(self, centers: Array) -> Array:
         return self.metric.embed(self._xp, self._place.put(centers, self._place.wide))

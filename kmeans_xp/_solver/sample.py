@@ -37,7 +37,9 @@ class Pilot:
     nearly all the cost, they get rough centres too, and another round finds what they hid.
     """
 
-    def __init__(self, rows: Rows, metric: Metric, n_clusters: int, random: np.random.Generator) -> None:
+    def __init__(
+        self, rows: Rows, metric: Metric, n_clusters: int, random: np.random.Generator
+    ) -> None:
         self._rows, self._random, self._sampler = rows, random, Sampler(rows)
         self._numbers = self._sampler.draw_by_weight(self._uniforms(_PILOT_ROWS))
         self._rounds: list[_Round] = []

@@ -16,6 +16,9 @@ from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives.distances import PIECE, piece_sums
 from kmeans_xp._data.rows import Kept, Rows
 
+_OFFSETS = np.arange(PIECE)
+_BELOW_ONE = 1 - 2.0**-50
+
 
 class Sampler:
     def __init__(self, rows: Rows) -> None:
@@ -26,39 +29,30 @@ class Sampler:
     def draw(
         self, piece_masses: HostArray, masses_of: Callable[[HostArray], Array], uniforms: HostArray
     ) -> HostArray:
-        """A row number for each of `uniforms`. `masses_of` gives the masses of numbered rows."""
-        running = np.cumsum(piece_masses, dtype=np.float64)
-        targets = np.minimum(uniforms * running[-1], np.nextafter(running[-1], 0))
-        pieces = np.minimum(np.searchsorted(running, targets, side="right"), len(running) - 1)
-        masses = piece_masses[pieces]
-        within = (targets - running[pieces] + masses) / np.where(masses > 0, masses, 1)
+        """A row number for each of `uniforms`. `masses_of` gives the masses of numbered rows.
+
+        Some mass must be positive.
+        """
+        running = piece_masses.cumsum(dtype=np.float64)
+        targets = uniforms * (running[-1] * _BELOW_ONE)
+        pieces = running[:-1].searchsorted(targets, side="right")
+        within = 1 - (running[pieces] - targets) / piece_masses[pieces]
         # The pieces are fetched in batches, to bound the memory that they take.
         batch = max(16, self._rows.plan.budget // (256 * PIECE))
-        return np.concatenate(
-            [
-                self._within_pieces(
-                    pieces[first : first + batch], within[first : first + batch], masses_of
-                )
-                for first in range(0, len(pieces), batch)
-            ]
-        )
+        parts = [slice(first, first + batch) for first in range(0, len(pieces), batch)]
+        return np.concatenate([self._within(pieces[p], within[p], masses_of) for p in parts])
 
-    def _within_pieces(
-        self, pieces: HostArray, within: HostArray, masses_of: Callable[[HostArray], Array]
+    def _within(
+        self, pieces: HostArray, shares: HostArray, masses_of: Callable[[HostArray], Array]
     ) -> HostArray:
-        is_new = np.concatenate([[True], pieces[1:] != pieces[:-1]])
-        hit, which = pieces[is_new], np.cumsum(is_new) - 1
-        starts, stops = self._edges[hit, None], self._edges[hit + 1, None]
-        numbers = starts + np.arange(PIECE)
-        fetched = to_host(masses_of(np.minimum(numbers, stops - 1).ravel()))
-        masses = np.where(numbers < stops, fetched.reshape(numbers.shape), 0)
-        running = np.cumsum(masses, axis=1, dtype=np.float64)
-        # Piece i is stretched over [i, i + 1], so that one search serves them all.
-        running /= np.where(running[:, -1:] > 0, running[:, -1:], 1)
-        running += np.arange(len(hit))[:, None]
-        targets = which + np.clip(within, 0, 1 - 1e-9)
-        found = np.searchsorted(running.ravel(), targets, side="right") - which * PIECE
-        return np.asarray(np.minimum(starts[which, 0] + found, stops[which, 0] - 1))
+        """The row of each piece at which its running mass passes the given share."""
+        starts, lasts = self._edges[pieces], self._edges[pieces + 1] - 1
+        numbers = starts[:, None] + _OFFSETS
+        masses = to_host(masses_of(np.minimum(numbers, lasts[:, None]).ravel()))
+        masses = masses.reshape(numbers.shape) * (numbers <= lasts[:, None])
+        running = masses.cumsum(axis=1, dtype=np.float64)
+        targets = running[:, -1] * np.maximum(shares * _BELOW_ONE, 0)
+        return np.asarray(starts + (running > targets[:, None]).argmax(axis=1))
 
     def draw_kept(self, masses: Kept, sums: list[Array], uniforms: HostArray) -> HostArray:
         """`draw`, for masses kept beside the blocks; `sums` holds each block's `piece_sums`."""

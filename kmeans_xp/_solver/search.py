@@ -8,16 +8,16 @@ from kmeans_xp._backend.arrays import Array
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.metric import Metric
 from kmeans_xp._data.rows import Rows
-from kmeans_xp._solver.breathing import breathe, overshoot, settle, step_work
+from kmeans_xp._solver.breathing import breathe, hurry, outcome, settle, step_work
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.moves import Moves
 from kmeans_xp._solver.sample import Pilot
 from kmeans_xp._solver.seeding import random_rows
 
-_LEAST_SAMPLE, _ROWS_PER_CENTER = 4096, 128
+_LEAST_SAMPLE = 4096
 _GROWTH, _REFINING_STEPS, _REFINING_TOL = 6, 40, 2e-5
-_MID=320
-_BASE_EFFORT = 150e6
+# A search may always spend this much, times the root of k: about 4 ms on one core.
+_BASE_EFFORT = 135e6
 
 
 def search(rows: Rows, objective: Objective, n_clusters: int, random: np.random.Generator) -> Array:
@@ -47,29 +47,31 @@ def effort_for(rows: Rows, n_clusters: int) -> float:
         step_work(n_rows, rows.n_features, n_clusters)
         for n_rows in (_first_size(rows, n_clusters), rows.n_rows, 0)
     )
-    growing = min(100 * (step - idle_step), max(4e9, 6 * full_step))
+    growing = min(120 * (step - idle_step), max(8e9, 6 * full_step))
     return _BASE_EFFORT * math.sqrt(n_clusters) + growing
 
 
 def refine(rows: Rows, pilot: Pilot, objective: Objective, centers: Array) -> Array:
-    """Settle the centres on ever larger samples, up to a quarter of the rows."""
+    """Settle the centres on ever larger samples, up to a quarter of the rows or all of them."""
     size = _first_size(rows, centers.shape[0])
     largest = min(rows.n_rows // 4, _affordable_size(rows, centers.shape[0]))
     while 2 * size < largest:
         size = min(_GROWTH * size, largest)
         sample = pilot.sample(size)
         run = settle(rows.plan, sample, objective, centers, _REFINING_STEPS, _REFINING_TOL)
-        centers = run.partition.centers
+        centers, _ = outcome(run, objective)
     # With few rows per centre and column, a sample's optimum is not the table's.
     if size < 8 * centers.shape[0] * rows.n_features:
-        centers = overshoot(rows, objective, centers, _REFINING_STEPS, _REFINING_TOL).partition.centers
+        run = hurry(rows, objective, centers, _REFINING_STEPS, _REFINING_TOL)
+        centers, _ = outcome(run, objective)
     return centers
 
 
 def _first_size(rows: Rows, n_clusters: int) -> int:
     affordable = _affordable_size(rows, n_clusters)
-    per_center = min(48 + 5 * rows.n_features, _ROWS_PER_CENTER)
-    least = min(max(_LEAST_SAMPLE, _MID * n_clusters), 2 * _LEAST_SAMPLE)
+    per_center = min(48 + 5 * rows.n_features, 128)
+    # Rows are nearly free until they cost as much as the fixed part of a step.
+    least = min(max(_LEAST_SAMPLE, 320 * n_clusters), 2 * _LEAST_SAMPLE)
     size = min(max(least, per_center * n_clusters), affordable)
     return rows.n_rows if rows.n_rows <= min(2 * size, affordable) else size
 

@@ -44,7 +44,8 @@ def plusplus(
     while len(chosen) < n_clusters:
         points = rows.take(np.concatenate([chosen[-1:], candidates])).values
         kept, block_sums = rows.update(partial(_try_points, metric, points), *closest)
-        closest, sums = (kept,), np.concatenate([to_host(part) for part in block_sums], axis=1)
+        parts = [to_host(part) for part in block_sums]
+        closest, sums = (kept,), parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
         best = 1 + int(sums[1:].sum(axis=1).argmin()) if len(candidates) else 0
         if len(candidates):
             chosen.append(int(candidates[best - 1]))

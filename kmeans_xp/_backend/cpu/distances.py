@@ -1,5 +1,7 @@
 """The fused twins of `primitives.distances`."""
 
+from typing import Any
+
 import numpy as np
 
 from kmeans_xp._backend.arrays import HostArray
@@ -156,11 +158,22 @@ def _build_two_nearest(squared: bool, unit: bool) -> Kernel:
 
 
 @reordered
-def _trial_sum(costs: Pointer, closest: Pointer, weights: Pointer, count: int) -> float:
+def _weighted_trial(costs: Pointer, closest: Pointer, weights: Pointer, count: int) -> float:
     total = 0.0
     for row in range(count):
         total += weights[row] * (costs[row] if costs[row] < closest[row] else closest[row])
     return total
+
+
+@inlined
+def _whole_trial(costs: Pointer, closest: Pointer) -> Any:
+    """The same for a whole piece with no weights, which is short enough to sum in its own type."""
+    total = simd.splat(costs, 0)
+    for row in range(0, PIECE, lanes(costs)):
+        total = simd.add(
+            total, simd.minimum(simd.load(at(costs, row)), simd.load(at(closest, row)))
+        )
+    return simd.sum_lanes(total)
 
 
 def _build_trials(squared: bool, unit: bool) -> Kernel:
@@ -195,7 +208,11 @@ def _build_trials(squared: bool, unit: bool) -> Kernel:
                     for row in range(count if first == 0 else 0):
                         closest[row] = costs[row] if costs[row] < closest[row] else closest[row]
                     for point in range(batch):
-                        total = _trial_sum(at(costs, point * PIECE), closest, masses, count)
+                        tried = at(costs, point * PIECE)
+                        if count == PIECE and not weights.size:
+                            total = _whole_trial(tried, closest) + 0.0
+                        else:
+                            total = _weighted_trial(tried, closest, masses, count)
                         pointer(sums)[(first + point) * n_pieces + piece // PIECE] = total
 
     return trials

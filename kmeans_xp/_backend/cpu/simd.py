@@ -200,6 +200,19 @@ def sqrt(_: Any, x: Any) -> Any:
 
 
 @intrinsic
+def sum_lanes(_: Any, x: Any) -> Any:
+    """The sum of the lanes."""
+
+    def build(_: Any, builder: Any, vector: Any) -> Any:
+        while (count := vector.type.count) > 1:
+            halves = [list(range(first, first + count // 2)) for first in (0, count // 2)]
+            vector = builder.fadd(*(_shuffle(builder, vector, vector, half) for half in halves))
+        return builder.extract_element(vector, _INT32(0))
+
+    return _emit(x.dtype, (x,), build)
+
+
+@intrinsic
 def where_less(_: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
     def build(_: Any, builder: Any, u: Any, v: Any, *choices: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", u, v), *choices)

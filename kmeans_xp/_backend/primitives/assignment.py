@@ -88,13 +88,19 @@ def nearest(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
     code_type = place.wide if plan.rounds_products else xp.float32
     codes = place.arange(n_clusters, code_type) + n_clusters
 
-    def of_chunk(rows: slice) -> Array:
-        points = metric.embed(xp, place.put(values[rows, :], dtype))
+    slab = plan.slab_rows(n_clusters * n_features) if metric.squared else 1
+
+    def of_chunk(slabs: slice) -> Array:
+        rows = values[slabs.start * slab : min(slabs.stop * slab, n_rows), :]
+        points = metric.embed(xp, place.put(rows, dtype))
+        if slab > 1 and rows.shape[0] % slab == 0:
+            points = xp.reshape(points, (-1, slab, n_features))
         marks = xp.astype(contenders(points), code_type)
-        return xp.astype(codes @ marks - n_clusters, xp.int32)
+        return xp.astype(xp.reshape(codes @ marks, (-1,)) - n_clusters, xp.int32)
 
     per_pair = 13 if metric.squared else 16 * n_features + 16
-    chunks = plan.chunks(of_chunk, n_rows, n_clusters * per_pair + 8 * n_features + 32)
+    row_bytes = n_clusters * per_pair + 8 * n_features + 32
+    chunks = plan.chunks(of_chunk, -(-n_rows // slab), slab * row_bytes)
     labels = place.join(chunks, n_rows)
     unsure = xp.nonzero((labels >= n_clusters) | (labels < 0))[0]
     n_unsure = unsure.shape[0]
@@ -165,11 +171,11 @@ def _product_screen(plan: Plan, metric: Metric, centers: Array) -> Callable[[Arr
     floor = 8 * rounding if metric.unit else n_features * tiny
 
     def contenders(rows: Array) -> Array:
-        scores = slopes @ rows.T
+        scores = slopes @ rows.mT
         scores += constants
         reach = xp.sqrt(xp.vecdot(rows, rows)) + origin_norm
         radius = xp.minimum(4 * reach + 2 * least, most)
         margin = (2 * rounding) * radius * (reach + radius) + floor
-        return scores <= xp.min(scores, axis=0) + margin
+        return scores <= (xp.min(scores, axis=-2) + margin)[..., None, :]
 
     return contenders
