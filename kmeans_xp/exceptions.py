@@ -1,5 +1,8 @@
 """The warnings and errors that kmeans_xp defines."""
 
+import sys
+import warnings
+
 
 class KMeansWarning(UserWarning):
     """The base of every warning from kmeans_xp."""
@@ -23,3 +26,14 @@ class PerformanceWarning(KMeansWarning):
 
 class NotFittedError(ValueError, AttributeError):
     """A model was used before `fit`."""
+
+
+def warn_caller(message: str, category: type[Warning]) -> None:
+    """Warn at the user's own line, however deep in the package the warning arises."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in (
+        "kmeans_xp",
+        "contextlib",
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -42,6 +42,7 @@ FORMS = {
     "pandas-mixed": lambda: pd.DataFrame(X).astype({0: "Int64", 1: "uint8", 2: "float64[pyarrow]"}),
     "pandas-decimal": lambda: pd.DataFrame(X).map(Decimal),
     "polars": lambda: pl.DataFrame(X, NAMES).cast({"a": pl.Int32, "b": pl.Decimal(9, 2)}),
+    "arrow-batch": lambda: pa.record_batch({name: X[:, i] for i, name in enumerate(NAMES)}),
     "arrow": lambda: pa.table({name: X[:, i] for i, name in enumerate(NAMES)}),
 }
 
@@ -58,6 +59,7 @@ def test_every_form_gives_the_same_result(form, kernels, memory):
         assert_allclose(model.transform(table), oracle.distances(X, expected))
         assert KMeans(4, init="k-means++", random_state=0).fit(table).inertia_ < 2 * model.inertia_
     assert type(model.labels_) is np.ndarray
+    assert (model.column_names_ is not None) == form.startswith(("pandas", "polars", "arrow"))
     assert_allclose(model.cluster_centers_, expected, 1e-12)
 
 
@@ -101,6 +103,11 @@ BAD_TABLES = [
     (lambda: pd.DataFrame(X, columns=NAMES).astype({"c": "category"}), "not numeric: 'c'"),
     (lambda: pl.DataFrame(X, NAMES).cast({"b": pl.String}), "not numeric: 'b'"),
     (lambda: [[1, 2, 3, 4, 5], [1, "x", 3, 4, 5]], "'x' at row 1, column 1"),
+    (
+        lambda: list(np.ma.masked_invalid(with_cell(np.nan)))[2340:],
+        "masked cell at row 5, column 3",
+    ),
+    (lambda: pd.DataFrame(X).astype(object).mask(with_cell(0) == 0, pd.NA), "row 2345, column 3"),
     (lambda: [[1, 2], [3]], "same length"),
     (lambda: X[:, 0], "2D array for X, got a 1D"),
     (lambda: X[:0], r"0 sample\(s\)"),
@@ -187,3 +194,28 @@ def test_names_on_one_side_only_warn():
 def test_an_unfitted_model_says_so():
     with pytest.raises(NotFittedError, match="not fitted"):
         KMeans().predict(X)
+
+
+def test_another_librarys_model_is_checked_like_ours():
+    from sklearn.cluster import KMeans as Theirs
+
+    frame = pd.DataFrame(X[:50], columns=NAMES)
+    theirs = Theirs(2).fit(frame)
+    assert_array_equal(KMeans(2, init=theirs).fit(frame).labels_, theirs.labels_)
+    with pytest.raises(ValueError, match="same order"):
+        KMeans(2, init=theirs).fit(frame[NAMES[::-1]])
+
+
+@pytest.mark.parametrize(
+    "init",
+    [lambda X, k, state: X[:k], lambda X, k, *, random_state: X[:k], lambda X, k, **_: X[:k]],
+)
+def test_a_callable_start_may_take_its_random_state_either_way(init):
+    assert_allclose(
+        KMeans(4, init=init, n_init=1, tol=0).fit(X).cluster_centers_, oracle.lloyd(X, X[:4])
+    )
+
+
+def test_a_model_may_start_from_itself():
+    model = KMeans(2).fit(X[:50])
+    assert repr(model.set_params(init=model).fit(X[:60])) == "KMeans(n_clusters=2, init=...)"

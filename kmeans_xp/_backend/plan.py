@@ -1,7 +1,6 @@
 """The plan of one public call: where it runs, on which kernels, and within what budget."""
 
 import re
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
@@ -15,7 +14,7 @@ from kmeans_xp._backend.config import current_config
 from kmeans_xp._backend.cuda import card
 from kmeans_xp._backend.threads import Workers, default_thread_count
 from kmeans_xp._extras import require
-from kmeans_xp.exceptions import PerformanceWarning
+from kmeans_xp.exceptions import PerformanceWarning, warn_caller
 
 R = TypeVar("R")
 
@@ -204,6 +203,6 @@ def _numba_imports() -> bool:
         import_module("numba")
     except ImportError as error:
         message = f"Numba cannot be imported ({error}), so the slower portable path runs."
-        warnings.warn(message, PerformanceWarning, stacklevel=2)
+        warn_caller(message, PerformanceWarning)
         return False
     return True

@@ -49,7 +49,7 @@ def check_values(
         fault = "too small: rescale it" if xp.any(values[row, :] != 0) else "all zeros"
         raise ValueError(
             f"The cosine metric needs a direction, but in {table.name}, "
-            f"{table.locate(start + row)} is {fault}."
+            f"{table.locate(start + row)} is {fault} (after any scaling)."
         )
     return largest
 

@@ -1,6 +1,5 @@
 """Rows for a device with memory of its own, which may hold only some of them."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -16,7 +15,7 @@ from kmeans_xp._backend.threads import Workers
 from kmeans_xp._data.local import MOST_BLOCK_ROWS, LocalRows, Reading
 from kmeans_xp._data.rows import Kept
 from kmeans_xp._data.table import Table
-from kmeans_xp.exceptions import PerformanceWarning
+from kmeans_xp.exceptions import PerformanceWarning, warn_caller
 
 R = TypeVar("R")
 
@@ -124,7 +123,7 @@ class DeviceRows(LocalRows):
         else:
             return False
         message = f"{self.plan.place.device_name} ran out of memory, so {remedy}."
-        warnings.warn(message, PerformanceWarning, stacklevel=2)
+        warn_caller(message, PerformanceWarning)
         return True
 
     def _halve_blocks(self, first: int) -> None:

@@ -15,6 +15,8 @@ def frame_table(data: Any, name: str) -> Table | None:
         return PandasTable(data, name)
     if nw.dependencies.is_cudf_dataframe(data):
         return CudfTable(data, name)
+    if (pyarrow := nw.dependencies.get_pyarrow()) and isinstance(data, pyarrow.RecordBatch):
+        data = pyarrow.table(data)
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{name} is a lazy frame. Collect it first.")
@@ -67,6 +69,7 @@ class PandasTable(Table):
             if kind.kind not in "biuf" and not self._holds_numbers(frame.iloc[:, position])
         }
         refuse_columns(name, others)
+        self._has_objects = any(kind.kind == "O" for kind in set(kinds))
         single = all(kind.kind == "f" and kind.itemsize == 4 for kind in set(kinds))
         self.dtype = "float32" if single else "float64"
         self._frame = frame
@@ -79,6 +82,8 @@ class PandasTable(Table):
         return self._numbers(self._frame.take(indices))
 
     def _numbers(self, frame: Any) -> Array:
+        if self._has_objects:  # `to_numpy` would trip over their missing values.
+            frame = frame.where(frame.notna(), np.nan)
         return np.asarray(frame.to_numpy(dtype=self.dtype, na_value=np.nan))
 
     def _holds_numbers(self, column: Any) -> bool:

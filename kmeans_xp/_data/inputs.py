@@ -76,6 +76,8 @@ def as_real_array(data: Any, name: str) -> Array:
         if Place.of(data).xp.isdtype(data.dtype, "complex floating"):
             raise ValueError(f"Complex data not supported in {name}.")
         return without_gradient(data)
+    if isinstance(data, list | tuple) and data and type(data[0]).__name__ == "MaskedArray":
+        data = np.ma.stack(data)
     if type(data) is not np.ndarray and np.ma.is_masked(data):
         cell = np.unravel_index(np.argmax(data.mask), data.shape)
         raise ValueError(f"{name} has a masked cell at {_position(cell)}. Fill it or drop its row.")

@@ -1,6 +1,5 @@
 """The `KMeans` estimator."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
@@ -19,7 +18,7 @@ from kmeans_xp._estimators.training import Training, open_training
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.lloyd import Run, lloyd
 from kmeans_xp._solver.partition import Partition
-from kmeans_xp.exceptions import ConvergenceWarning, EmptyClusterWarning
+from kmeans_xp.exceptions import ConvergenceWarning, EmptyClusterWarning, warn_caller
 
 
 class KMeans(Model):
@@ -216,4 +215,4 @@ class KMeans(Model):
             advice = "A cluster of the init model lost all its rows, and its number was reused."
             notes.append((EmptyClusterWarning, advice))
         for kind, advice in notes:
-            warnings.warn(advice, also_sklearns(kind, "ConvergenceWarning"), stacklevel=4)
+            warn_caller(advice, also_sklearns(kind, "ConvergenceWarning"))

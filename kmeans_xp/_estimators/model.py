@@ -9,8 +9,9 @@ import numpy as np
 from kmeans_xp._backend.arrays import Array, HostArray, is_array, to_host
 from kmeans_xp._backend.metric import find_metric
 from kmeans_xp._data.rows import Scaling
+from kmeans_xp._estimators.names import Names, are_words
 from kmeans_xp._estimators.protocol import Estimator
-from kmeans_xp._estimators.space import Names, Space, are_words
+from kmeans_xp._estimators.space import Space
 
 
 class Model(Estimator, ABC):

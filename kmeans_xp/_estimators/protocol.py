@@ -1,6 +1,7 @@
 """scikit-learn's estimator protocol, without depending on scikit-learn."""
 
 import inspect
+import reprlib
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -43,6 +44,7 @@ class Estimator:
         vars(self).update(params)
         return self
 
+    @reprlib.recursive_repr()
     def __repr__(self) -> str:
         shown = {name: " ".join(repr(getattr(self, name)).split()) for name in self._defaults()}
         changed = [
@@ -151,7 +153,8 @@ class Estimator:
 def also_sklearns(ours: type[E], their_name: str) -> type[E]:
     """Our class; where scikit-learn is in use, one that can be caught or filtered as theirs too."""
     theirs = sys.modules.get("sklearn.exceptions")
-    return ours if theirs is None else _joined(ours, getattr(theirs, their_name))
+    bases = () if theirs is None else (ours, getattr(theirs, their_name))
+    return _joined(*bases) if bases else ours
 
 
 @cache

@@ -1,7 +1,6 @@
 """Measures new rows against a model's centres."""
 
-import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -18,10 +17,7 @@ from kmeans_xp._data.inputs import as_table
 from kmeans_xp._data.local import Reading
 from kmeans_xp._data.open import open_rows, plan_for
 from kmeans_xp._data.rows import Rows, Scaling
-from kmeans_xp._data.table import Table
-from kmeans_xp.exceptions import FeatureNamesWarning
-
-Names = tuple[Hashable, ...] | None
+from kmeans_xp._estimators.names import Names, check_columns
 
 
 @dataclass(frozen=True)
@@ -88,7 +84,7 @@ class Space:
     ) -> Iterator[tuple[Rows, Array]]:
         """The checked rows of `X` in this space, and `centers` as the primitives take them."""
         table = as_table(X)
-        self.check_columns(table, centers.shape[1])
+        check_columns(table, self.names, centers.shape[1], self.owner)
         weights = check_weights(weights, table.shape[0])
         with plan_for(table, centers.shape[0], usable_device(self.device), n_calls=n_calls) as plan:
             single = table.dtype == "float32" and centers.dtype == Place.of(centers).xp.float32
@@ -96,42 +92,3 @@ class Space:
             reading = Reading(dtype, self.scaling, self.metric.unit, many_passes)
             rows = open_rows(plan, table, reading, weights)
             yield rows, self.to_points(plan, centers, rows.dtype)
-
-    def check_columns(self, table: Table, n_features: int) -> None:
-        if self.names is not None and table.names is not None:
-            if self.names != table.names:
-                raise ValueError(_describe_mismatch(self.names, table.names))
-        elif are_words(self.names) or are_words(table.names):
-            message = (
-                f"X has feature names, but {self.owner} was fitted without feature names"
-                if self.names is None
-                else f"X does not have valid feature names, but {self.owner} was fitted with "
-                "feature names"
-            )
-            warnings.warn(message, FeatureNamesWarning, stacklevel=6)
-        if table.shape[1] != n_features:
-            raise ValueError(
-                f"X has {table.shape[1]} features, but {self.owner} is expecting {n_features} "
-                "features as input."
-            )
-
-
-def are_words(names: Names) -> bool:
-    return names is not None and all(isinstance(name, str) for name in names)
-
-
-def _describe_mismatch(fitted: tuple[Hashable, ...], given: tuple[Hashable, ...]) -> str:
-    """In the words that scikit-learn's estimator checks look for."""
-
-    def listed(heading: str, names: set[Hashable]) -> str:
-        lines = [f"- {name}\n" for name in sorted(names, key=str)]
-        return heading + "".join(lines[:10]) + "- ...\n" * (len(lines) > 10) if names else ""
-
-    unseen = listed("Feature names unseen at fit time:\n", set(given) - set(fitted))
-    missing = listed("Feature names seen at fit time, yet now missing:\n", set(fitted) - set(given))
-    order = (
-        "Feature names must be in the same order as they were in fit.\n"
-        f"The columns were {list(fitted)}, and are now {list(given)}."
-    )
-    heading = "The feature names should match those that were passed during fit.\n"
-    return heading + (unseen + missing or order)

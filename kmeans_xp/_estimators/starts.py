@@ -1,6 +1,6 @@
 """Turns `init` and `n_init` into starting centres."""
 
-import warnings
+import inspect
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,13 @@ from kmeans_xp._arguments import check_integer
 from kmeans_xp._backend.arrays import Array
 from kmeans_xp._data.checks import check_values
 from kmeans_xp._data.inputs import as_table
-from kmeans_xp._estimators.model import Model
+from kmeans_xp._data.table import Table
+from kmeans_xp._estimators.names import check_columns
 from kmeans_xp._estimators.training import Training
 from kmeans_xp._solver import seeding
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.search import search
+from kmeans_xp.exceptions import warn_caller
 
 _NAMED = ("auto", "k-means++", "random", "gaussian")
 
@@ -33,12 +35,12 @@ def count_starts(init: Any, n_init: Any, random_starts: int = 10) -> int:
         return count
     if count > 1:
         message = f"Explicit initial center position passed: performing only one init, not {count}."
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warn_caller(message, RuntimeWarning)
     return 1
 
 
 def is_model(init: Any) -> bool:
-    return isinstance(init, Model) or hasattr(init, "cluster_centers_")
+    return hasattr(init, "cluster_centers_") or hasattr(init, "fit")
 
 
 def draw_start(
@@ -65,14 +67,12 @@ def draw_start(
 
 def _given(training: Training, init: Any, n_clusters: int, random: np.random.Generator) -> Array:
     table, plan = training.table, training.rows.plan
-    if isinstance(init, Model):
-        if not init.__sklearn_is_fitted__():
-            raise ValueError("init is a model that has not been fitted.")
-        init._space().check_columns(table, init.n_features_in_)
     if is_model(init):
-        init = init.cluster_centers_
+        init = _centers_of(init, table)
     elif callable(init):
-        init = init(table.as_given(), n_clusters, np.random.RandomState(random.bit_generator))
+        init = _call(
+            init, table.as_given(), n_clusters, np.random.RandomState(random.bit_generator)
+        )
     given = as_table(init, "init")
     for length, wanted, noun in zip(
         given.shape, (n_clusters, table.shape[1]), ("clusters", "features of the data"), strict=True
@@ -88,3 +88,21 @@ def _given(training: Training, init: Any, n_clusters: int, random: np.random.Gen
     dtype = table.dtype if training.space.scaling is None else plan.place.wide_name
     check_values(plan, given, wide, 0, dtype, training.space.metric.unit)
     return plan.xp.astype(wide, training.rows.dtype, copy=True)
+
+
+def _centers_of(model: Any, table: Table) -> Any:
+    """The centres of one of our models or another library's, once its columns are seen to match."""
+    if not hasattr(model, "cluster_centers_"):
+        raise ValueError("init is a model that has not been fitted.")
+    names = getattr(model, "column_names_", getattr(model, "feature_names_in_", None))
+    fitted = None if names is None else tuple(names)
+    check_columns(table, fitted, model.cluster_centers_.shape[1], "the init model")
+    return model.cluster_centers_
+
+
+def _call(init: Any, X: Any, n_clusters: int, random_state: np.random.RandomState) -> Any:
+    try:
+        inspect.signature(init).bind(X, n_clusters, random_state=random_state)
+    except TypeError:  # Its third parameter has another name.
+        return init(X, n_clusters, random_state)
+    return init(X, n_clusters, random_state=random_state)

@@ -47,7 +47,7 @@ def effort_for(rows: Rows, n_clusters: int) -> float:
         step_work(n_rows, rows.n_features, n_clusters)
         for n_rows in (_first_size(rows, n_clusters), rows.n_rows, 0)
     )
-    growing = min(120 * (step - idle_step), max(8e9, 6 * full_step))
+    growing = min(120 * (step - idle_step), max(6e9, 6 * full_step))
     return _BASE_EFFORT * math.sqrt(n_clusters) + growing
 
 
@@ -71,9 +71,10 @@ def _first_size(rows: Rows, n_clusters: int) -> int:
     affordable = _affordable_size(rows, n_clusters)
     per_center = min(48 + 5 * rows.n_features, 128)
     # Rows are nearly free until they cost as much as the fixed part of a step.
-    least = min(max(_LEAST_SAMPLE, 320 * n_clusters), 2 * _LEAST_SAMPLE)
-    size = min(max(least, per_center * n_clusters), affordable)
-    return rows.n_rows if rows.n_rows <= min(2 * size, affordable) else size
+    fixed = step_work(0, rows.n_features, n_clusters)
+    free = int(1.25 * fixed / (step_work(1, rows.n_features, n_clusters) - fixed))
+    size = max(_LEAST_SAMPLE, per_center * n_clusters, min(free, 640 * n_clusters))
+    return rows.n_rows if rows.n_rows <= min(1.6 * size, affordable) else min(size, affordable)
 
 
 def _affordable_size(rows: Rows, n_clusters: int) -> int:

@@ -26,7 +26,7 @@ from kmeans_xp._backend.metric import Metric
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives.distances import PIECE
 
-_LIST = PIECE + PADDING
+_LIST = PIECE + 2 * PADDING
 # How many points a piece of rows is measured against in one go, and the room that takes.
 _BATCH = 32
 _BATCH_COSTS = _BATCH * PIECE
@@ -78,6 +78,7 @@ def _measure_piece(
     table: Table,
     tile: Pointer,
     listed: Pointer,
+    start: int,
     count: int,
     points: Pointer,
     n_points: int,
@@ -85,8 +86,15 @@ def _measure_piece(
     squared: bool,
     unit: bool,
 ) -> None:
-    """Fill `costs`, as (points, PIECE), for the listed rows."""
-    rows = layout(table)
+    """Fill `costs`, as (points, PIECE), for `count` rows from `start`.
+
+    `listed` holds 0, 1, 2 and so on. Only the table's last piece, if short, changes it.
+    Its padding is only prefetched, which is harmless past the end of the table.
+    """
+    values, row_step, column_step, n_features = layout(table)
+    rows = at(values, start * row_step), row_step, column_step, n_features
+    if count < PIECE:
+        list_rows(listed, 0, count)
     for position in range(0, count, lanes(tile)):
         gather(rows, at(listed, position), tile, unit)
         for first in range(0, n_points, 4):
@@ -104,17 +112,19 @@ def _build_distances(squared: bool, unit: bool) -> Kernel:
     ) -> None:
         tile = aligned(room)
         listed, costs = scratch(queue, _LIST), scratch(tile, _BATCH_COSTS)
+        list_rows(listed, 0, PIECE + PADDING)
         while True:
             part, start, stop = take_part(queue)
             if part < 0:
                 return
             for piece in range(start, stop, PIECE):
                 count = lesser(PIECE, stop - piece)
-                list_rows(listed, piece, count)
                 for first in range(0, n_points, _BATCH):
                     batch = lesser(_BATCH, n_points - first)
                     these = at(pointer(points), first * table.shape[1])
-                    _measure_piece(table, tile, listed, count, these, batch, costs, squared, unit)
+                    _measure_piece(
+                        table, tile, listed, piece, count, these, batch, costs, squared, unit
+                    )
                     for position in range(0, batch * PIECE, lanes(tile)):
                         cell = at(costs, position)
                         if unit:
@@ -189,6 +199,7 @@ def _build_trials(squared: bool, unit: bool) -> Kernel:
     ) -> None:
         tile, ones = aligned(room), scratch(sums, PIECE)
         listed, costs = scratch(queue, _LIST), scratch(tile, _BATCH_COSTS)
+        list_rows(listed, 0, PIECE + PADDING)
         n_pieces = sums.size // n_points
         for row in range(PIECE):
             ones[row] = 1.0
@@ -198,13 +209,14 @@ def _build_trials(squared: bool, unit: bool) -> Kernel:
                 return
             for piece in range(start, stop, PIECE):
                 count = lesser(PIECE, stop - piece)
-                list_rows(listed, piece, count)
                 closest = at(pointer(all_closest), piece)
                 masses = at(pointer(weights), piece) if weights.size else ones
                 for first in range(0, n_points, _BATCH):
                     batch = lesser(_BATCH, n_points - first)
                     these = at(pointer(points), first * table.shape[1])
-                    _measure_piece(table, tile, listed, count, these, batch, costs, squared, unit)
+                    _measure_piece(
+                        table, tile, listed, piece, count, these, batch, costs, squared, unit
+                    )
                     for row in range(count if first == 0 else 0):
                         closest[row] = costs[row] if costs[row] < closest[row] else closest[row]
                     for point in range(batch):
