@@ -68,7 +68,7 @@ CASES = {
     "150-rows": lambda: (blobs(150, 4, "float64", 3, 2), 3),
 }
 CALLS = ("fit", "fit from a start", "predict", "predict one row", "transform", "score")
-# The allowances of small tables, in seconds: any call may lag, and a default fit may take this long.
+# On small tables, any call may lag by so many seconds, and a default fit may take so many.
 SMALL, MAY_LAG, DEFAULT_FIT = 50_000, 0.002, 0.03
 
 

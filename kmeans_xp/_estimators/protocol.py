@@ -153,8 +153,8 @@ class Estimator:
 def also_sklearns(ours: type[E], their_name: str) -> type[E]:
     """Our class; where scikit-learn is in use, one that can be caught or filtered as theirs too."""
     theirs = sys.modules.get("sklearn.exceptions")
-    bases = () if theirs is None else (ours, getattr(theirs, their_name))
-    return _joined(*bases) if bases else ours
+    kind: Any = ours
+    return ours if theirs is None else _joined(kind, getattr(theirs, their_name))
 
 
 @cache

@@ -23,7 +23,7 @@ def quick_search(
     """Search on about `size` rows. The result's rows are weighted to stand for the table."""
     plan, objective = rows.plan, Objective(metric)
     # Sampling a table that is hardly larger costs more than it saves.
-    pilot = Pilot(rows, metric, random) if rows.n_rows > 3 * size else None
+    pilot = Pilot(rows, metric, n_clusters, random) if rows.n_rows > 3 * size else None
     sample = pilot.sample(size) if pilot else rows.take(np.arange(rows.n_rows))
     idle_step, step, full_step = (
         step_work(n_rows, rows.n_features, n_clusters)
