@@ -1,6 +1,5 @@
 """The `MiniBatchKMeans` estimator."""
 
-import warnings
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Self
@@ -25,7 +24,7 @@ from kmeans_xp._solver.lloyd import lloyd
 from kmeans_xp._solver.minibatch import Batch, Running, Schedule, Stop, descend
 from kmeans_xp._solver.partition import Partition
 from kmeans_xp._solver.quick_search import quick_search
-from kmeans_xp.exceptions import ConvergenceWarning
+from kmeans_xp.exceptions import ConvergenceWarning, warn_caller
 
 _TRIAL_STEPS = 3
 _REASONS = {"tol": "small centers change", "max_no_improvement": "lack of improvement in inertia"}
@@ -247,7 +246,7 @@ class MiniBatchKMeans(Model):
                 f"init_size={self.init_size} should be larger than n_clusters={n_clusters}. "
                 f"Using {size}."
             )
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warn_caller(message, RuntimeWarning)
         return min(int(size), n_rows)
 
     def _start(
@@ -294,9 +293,7 @@ class MiniBatchKMeans(Model):
                 print(f"Converged ({_REASONS[stop]}) at step {n_steps}")
         elif self.tol or self.max_no_improvement is not None:
             advice = f"No convergence within max_iter={self.max_iter}. Raise max_iter or tol."
-            warnings.warn(
-                advice, also_sklearns(ConvergenceWarning, "ConvergenceWarning"), stacklevel=3
-            )
+            warn_caller(advice, also_sklearns(ConvergenceWarning, "ConvergenceWarning"))
 
 
 def _resumable(rows: Rows, space: Space, running: Running, dtype: str) -> dict[str, Any]:
