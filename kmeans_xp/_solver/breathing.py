@@ -23,7 +23,7 @@ _FIRST_STEPS, _STEPS_IN, _STEPS_OUT = 10, 4, 6
 _TOL = 5e-4
 # A breath counts as a success if it gains this share. The next one starts from its outcome unless
 # that is worse than the best by this share, which lets the search wander across a plateau.
-_GAIN, _LEEWAY = 1e-3, 4e-3
+_GAIN, _LEEWAY, _SAME = 1e-3, 4e-3, 2e-5
 # Failures shrink a breath to this many centres. From then on its depth is drawn at random.
 _SHALLOW = 5
 # What a step costs however few its rows, in the units of `step_work`.
@@ -87,9 +87,11 @@ def breathe(
     best, least = settled(centers, _FIRST_STEPS)
     current, patience = best, min(2 + n_clusters // 2, 12)
     depth = min(n_clusters - 1, max(8, n_clusters // 5))
-    while depth and patience and steps_left > 0 and least > 0:
+    while depth and patience > 0 and steps_left > 0 and least > 0:
         more, _ = settled(moves.grow(current, depth), _STEPS_IN)
         trial, cost = settled(moves.shrink(more, depth), _STEPS_OUT)
+        # Coming back to the very same optimum is a sign that there is no better one.
+        patience -= abs(cost - least) <= _SAME * least
         if cost > least * (1 - _GAIN) and depth > _SHALLOW:
             depth = depth * 3 // 4
         elif cost > least * (1 - _GAIN):

@@ -6,7 +6,7 @@ from kmeans_xp._backend.arrays import Array, HostArray, to_host
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.metric import EUCLIDEAN, Metric
 from kmeans_xp._backend.plan import Plan
-from kmeans_xp._backend.primitives.distances import distances, two_nearest
+from kmeans_xp._backend.primitives.distances import map_costs, two_nearest
 from kmeans_xp._backend.primitives.sums import WEIGHT, cluster_totals
 
 
@@ -45,12 +45,16 @@ class Moves:
     def shrink(self, centers: Array, count: int) -> Array:
         """Remove the `count` centres whose rows would lose least, but not two neighbours."""
         xp, place = self._plan.xp, self._plan.place
+
+        def two_least(_: slice, costs: Array) -> Array:
+            return xp.argsort(costs.T, axis=1, stable=False)[:, :2]
+
         labels, best, second = self._measure(centers)
         order = xp.argsort(self._per_cluster(self._weigh(second - best), labels, centers))
         # Once its neighbour is gone, a centre is more useful than it looked.
         candidates = xp.take(centers, order[: min(2 * count, centers.shape[0])], axis=0)
-        apart = distances(self._plan, candidates, self._metric, centers)
-        nearest_two = to_host(xp.argsort(apart, axis=1, stable=False)[:, :2]).tolist()
+        chunks = map_costs(self._plan, candidates, self._metric, centers, two_least)
+        nearest_two = [pair for chunk in chunks for pair in to_host(chunk).tolist()]
         removed: list[int] = []
         spared: set[int] = set()
         for center, pair in zip(to_host(order).tolist(), nearest_two, strict=False):

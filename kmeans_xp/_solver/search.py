@@ -47,8 +47,8 @@ def effort_for(rows: Rows, n_clusters: int) -> float:
         step_work(n_rows, rows.n_features, n_clusters)
         for n_rows in (_first_size(rows, n_clusters), rows.n_rows, 0)
     )
-    growing = min(120 * (step - idle_step), max(6e9, 6 * full_step))
-    return _BASE_EFFORT * math.sqrt(n_clusters) + growing
+    base = _BASE_EFFORT * math.sqrt(n_clusters)
+    return base + min(120 * (step - idle_step), max(4 * base, 5 * full_step))
 
 
 def refine(rows: Rows, pilot: Pilot, objective: Objective, centers: Array) -> Array:

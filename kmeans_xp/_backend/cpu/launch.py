@@ -14,6 +14,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
 from kmeans_xp._backend.arrays import HostArray
 from kmeans_xp._backend.cpu.simd import VECTOR_BYTES, at, fetch_add, pointer
@@ -43,7 +44,8 @@ def reordered(function: F) -> F:
 
 
 def _jit_helper(function: Any, **options: Any) -> Any:
-    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS, **options)
+    # Unlike `njit`, this compiles one version for a constant argument and a variable one.
+    return register_jitable(**_OPTIONS, **options)(function)
 
 
 @cache

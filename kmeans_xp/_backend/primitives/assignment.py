@@ -78,7 +78,8 @@ def nearest(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
     """The int32 labels that `settle` would give, found faster."""
     xp, place = plan.xp, plan.place
     (n_rows, n_features), n_clusters = values.shape, centers.shape[0]
-    if n_rows * n_clusters * n_features <= _FEW_DIFFERENCES:
+    # Setting up a screen costs about as much as settling three rows.
+    if (n_rows - 3) * n_clusters * n_features <= _FEW_DIFFERENCES:
         return settle(plan, values, metric, centers)
     # The margins assume that a product keeps every digit of its type.
     dtype = place.wide if plan.rounds_products and metric.squared else values.dtype
