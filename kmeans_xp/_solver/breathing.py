@@ -4,6 +4,8 @@ The idea is Fritzke's breathing k-means: add centres where the error is highest,
 remove as many of the least useful, and keep the outcome if it is better.
 """
 
+from itertools import count
+
 import numpy as np
 
 from kmeans_xp._backend.arrays import Array
@@ -17,7 +19,7 @@ from kmeans_xp._solver.moves import Moves
 from kmeans_xp._solver.partition import Partition
 
 # How far past its target a centre is moved, as a share of its step.
-_OVERSHOOT = 0.9
+_OVERSHOOT = 0.2
 # The most Lloyd steps at the start, after adding centres, and after removing them.
 _FIRST_STEPS, _STEPS_IN, _STEPS_OUT = 10, 4, 6
 _TOL = 5e-4
@@ -36,14 +38,20 @@ def step_work(n_rows: int, n_features: int, n_clusters: int) -> float:
 
 
 def hurry(rows: Rows, objective: Objective, centers: Array, steps: int, tol: float) -> Run:
-    """A short Lloyd run whose middle steps overshoot, which is quicker and skips shallow optima."""
-    plain, turns = objective.new_update(), iter(range(steps))
+    """A Lloyd run whose middle steps carry momentum, which is quicker and skips shallow optima."""
+    plain, turns, before = objective.new_update(), count(), centers
 
     def update(partition: Partition, without: tuple[Block, Array] | None) -> Array:
-        centers = plain(partition, without)
-        if without is not None or not objective.descends or not 0 < next(turns) < steps - 1:
-            return centers
-        return centers + _OVERSHOOT * (centers - partition.points)
+        nonlocal before, turns
+        targets = plain(partition, without)
+        if without is not None:  # A refilled centre jumps, which is no trend to follow.
+            turns = count()
+            return targets
+        turn, earlier, before = next(turns), before, targets
+        if not objective.descends or not 0 < turn < steps - 1:
+            return targets
+        momentum = turn / (turn + 1.5) * (targets - earlier)
+        return targets + momentum + _OVERSHOOT * (targets - partition.points)
 
     return lloyd(rows, objective, centers, steps, tol, update=update)
 

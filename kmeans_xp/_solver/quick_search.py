@@ -10,7 +10,7 @@ from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.moves import Moves
 from kmeans_xp._solver.partition import Partition
 from kmeans_xp._solver.sample import Pilot
-from kmeans_xp._solver.search import _affordable_size as affordable_size
+from kmeans_xp._solver.search import affordable_size
 
 # Enough steps to settle and then breathe once. The seeds alone are worse than greedy k-means++.
 _LEAST_STEPS = 14

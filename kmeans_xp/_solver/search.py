@@ -15,7 +15,7 @@ from kmeans_xp._solver.sample import Pilot
 from kmeans_xp._solver.seeding import random_rows
 
 _LEAST_SAMPLE = 4096
-_GROWTH, _REFINING_STEPS, _REFINING_TOL = 6, 40, 2e-5
+_GROWTH, _STEPS, _CREEPING_STEPS, _TOL = 6, 40, 12, 2e-5
 # A search may always spend this much, times the root of k: about 4 ms on one core.
 _BASE_EFFORT = 135e6
 
@@ -54,21 +54,23 @@ def effort_for(rows: Rows, n_clusters: int) -> float:
 def refine(rows: Rows, pilot: Pilot, objective: Objective, centers: Array) -> Array:
     """Settle the centres on ever larger samples, up to a quarter of the rows or all of them."""
     size = _first_size(rows, centers.shape[0])
-    largest = min(rows.n_rows // 4, _affordable_size(rows, centers.shape[0]))
+    largest = min(rows.n_rows // 4, affordable_size(rows, centers.shape[0]))
+    creeping = False
     while 2 * size < largest:
         size = min(_GROWTH * size, largest)
-        sample = pilot.sample(size)
-        run = settle(rows.plan, sample, objective, centers, _REFINING_STEPS, _REFINING_TOL)
-        centers, _ = outcome(run, objective)
-    # With few rows per centre and column, a sample's optimum is not the table's.
+        run = settle(rows.plan, pilot.sample(size), objective, centers, _STEPS, _TOL)
+        (centers, _), creeping = outcome(run, objective), run.n_iter >= _CREEPING_STEPS
+    # A sample's optimum is not the table's if it has few rows per centre and column. Nor is it
+    # where the centres creep along a plateau, whose slope the other rows decide.
+    if creeping and rows.n_rows >= 16 * size:
+        return outcome(hurry(rows, objective, centers, 2 * _STEPS, _TOL / 10), objective)[0]
     if size < 8 * centers.shape[0] * rows.n_features:
-        run = hurry(rows, objective, centers, _REFINING_STEPS, _REFINING_TOL)
-        centers, _ = outcome(run, objective)
+        return outcome(hurry(rows, objective, centers, _STEPS, _TOL), objective)[0]
     return centers
 
 
 def _first_size(rows: Rows, n_clusters: int) -> int:
-    affordable = _affordable_size(rows, n_clusters)
+    affordable = affordable_size(rows, n_clusters)
     per_center = min(48 + 5 * rows.n_features, 128)
     # Rows are nearly free until they cost as much as the fixed part of a step.
     fixed = step_work(0, rows.n_features, n_clusters)
@@ -77,6 +79,6 @@ def _first_size(rows: Rows, n_clusters: int) -> int:
     return rows.n_rows if rows.n_rows <= min(1.6 * size, affordable) else min(size, affordable)
 
 
-def _affordable_size(rows: Rows, n_clusters: int) -> int:
+def affordable_size(rows: Rows, n_clusters: int) -> int:
     """The most sampled rows that the budget allows, unless that is too few to search on."""
     return max(rows.plan.budget // (32 * (rows.n_features + 16)), 8 * n_clusters, 2048)

@@ -38,7 +38,7 @@ def complete_rows(table: Table, roles: Roles, names: Names) -> Features:
     """The rows with no missing cell. Only they shape the centres."""
 
     def is_complete(block: NDArray[np.float64]) -> NDArray[np.bool_]:
-        return ~np.isnan(block).any(axis=1)
+        return np.asarray(~np.isnan(block).any(axis=1))
 
     def file_row(row: int) -> int:
         complete = np.concatenate([*map(is_complete, table.blocks(roles.features))])
