@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from kmeans_xp._backend.arrays import Array, Place, to_host
+from kmeans_xp._backend.metric import EUCLIDEAN
+from kmeans_xp._backend.primitives.distances import two_nearest
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives.magnitude import largest_magnitude
 from kmeans_xp._data.inputs import as_real_array
@@ -45,13 +47,20 @@ def check_values(
             )
         kind = "NaN (a missing value)" if math.isnan(value) else "infinity"
         raise ValueError(f"{table.name} contains {kind} at {where}. Fill it or drop the row.")
-    if directions and (row := _first(plan, values, lambda r: xp.vecdot(r, r) < least**2)) >= 0:
+    if directions and (row := _shortest_row(plan, values, least**2)) >= 0:
         fault = "too small: rescale it" if xp.any(values[row, :] != 0) else "all zeros"
         raise ValueError(
             f"The cosine metric needs a direction, but in {table.name}, "
             f"{table.locate(start + row)} is {fault} (after any scaling)."
         )
     return largest
+
+
+def _shortest_row(plan: Plan, values: Array, least_square: float) -> int:
+    """The number of the shortest row if it is too short, or else -1."""
+    origin = plan.place.full((1, values.shape[1]), 0, values.dtype)
+    squares = two_nearest(plan, values, EUCLIDEAN, origin)[1]
+    return int(plan.xp.argmin(squares)) if plan.xp.min(squares) < least_square else -1
 
 
 def _first(plan: Plan, values: Array, test: Any) -> int:

@@ -14,6 +14,9 @@ from kmeans_xp._solver.partition import Partition, sum_totals
 Update: TypeAlias = Callable[[Partition, tuple[Block, Array] | None], Array]
 """Gives wide centres. It may leave out the given rows, which are about to fill empty clusters."""
 
+# A shorter squared length than this could not be normalised in float32.
+_NO_DIRECTION = 1e-32
+
 
 @dataclass(frozen=True)
 class Objective:
@@ -37,9 +40,8 @@ class Objective:
 
 
 def _unit_means(partition: Partition, without: tuple[Block, Array] | None) -> Array:
-    return partition.metric.embed(
-        partition.rows.plan.xp, _with_direction(partition, partition.means(without))
-    )
+    means, squares = _with_direction(partition, partition.means(without))
+    return means / partition.rows.plan.xp.sqrt(squares)[:, None]
 
 
 def _plain_means(partition: Partition, without: tuple[Block, Array] | None) -> Array:
@@ -49,11 +51,14 @@ def _plain_means(partition: Partition, without: tuple[Block, Array] | None) -> A
     totals = sum_totals(rows, EUCLIDEAN, anchors, partition.labels)
     weights = totals[:, WEIGHT][:, None]
     means = anchors + totals[:, :SIZE] / xp.where(weights > 0, weights, 1.0)
-    return _with_direction(partition, means) if partition.metric.unit else means
+    return _with_direction(partition, means)[0] if partition.metric.unit else means
 
 
-def _with_direction(partition: Partition, means: Array) -> Array:
-    """Where rows cancel out, every direction is as good as the one the centre has."""
+def _with_direction(partition: Partition, means: Array) -> tuple[Array, Array]:
+    """The means and their squared lengths. Where rows cancel out, the centre stays as it is."""
     xp = partition.rows.plan.xp
-    least = float(xp.finfo(partition.rows.dtype).smallest_normal) ** 0.8
-    return xp.where((xp.vecdot(means, means) > least)[:, None], means, partition.points)
+    squares = xp.vecdot(means, means)
+    cancelled = squares < _NO_DIRECTION
+    if not xp.count_nonzero(cancelled):
+        return means, squares
+    return xp.where(cancelled[:, None], partition.points, means), xp.where(cancelled, 1.0, squares)

@@ -22,6 +22,7 @@ from kmeans_xp._data.rows import Kept, Rows
 from kmeans_xp._solver.partition import Partition
 
 # Up to this many values, selecting among them all beats a second pass.
+Q=[2,.8,1,4,2]
 _FEW_VALUES = 2**15
 _BYTES_PER_VALUE = 128
 
@@ -43,7 +44,7 @@ class Medians:
         ).run()
         if rows.n_rows * rows.n_features > _FEW_VALUES:
             moved = xp.maximum(xp.abs(lower - centers), xp.abs(upper - centers))
-            self._reach = moved if self._reach is None else xp.maximum(2 * moved, 0.8 * self._reach)
+            self._reach = Q[2]*moved if self._reach is None else xp.maximum(Q[0] * moved, Q[1] * self._reach)
         self._latest = centers, _midpoints(rows, lower, upper)
         return self._latest[1]
 
@@ -77,7 +78,7 @@ class _MedianSearch:
         self._floor, self._ceiling = (xp.full_like(centers, end) for end in (-math.inf, math.inf))
         n_values = self._rows.n_rows * self._rows.n_features
         self._most = max(_FEW_VALUES, 64 * math.prod(centers.shape))
-        self._most = max(self._most, min(n_values // 4, self._plan.budget // _BYTES_PER_VALUE))
+        self._most = max(self._most, min(n_values // Q[3], self._plan.budget // _BYTES_PER_VALUE))
         if reach is None:
             self._bracket = self._floor, centers, self._ceiling
             self._stride = self._stride_for(n_values)
@@ -95,7 +96,7 @@ class _MedianSearch:
                 return self._found[..., 0], self._found[..., 1]
 
     def _stride_for(self, n_inside: float) -> int:
-        return 1 if n_inside <= self._most else 1 + 2 * math.ceil(2 * n_inside / self._most)
+        return 1 if n_inside <= self._most else 1 + 2 * math.ceil(Q[4] * n_inside / self._most)
 
     def _marks(self) -> Array:
         """The brackets, strictly rising, and closed up where a cell is done."""
@@ -109,14 +110,13 @@ class _MedianSearch:
 
     def _examine(self, found: Tally, marks: Array) -> bool:
         """Take what the pass settled. Returns True if that was all, or else moves the brackets."""
-        xp, zones = self._xp, found.zones
-        ends = xp.cumulative_sum(zones, axis=-1)
+        xp, ends = self._xp, found.ends
         to_low, to_pivot, past_pivot, to_high, total = (ends[..., i : i + 1] for i in range(5))
         # Just under and just over half the weight: more than rounding, and less than any row.
         slip = total * float(xp.finfo(total.dtype).eps) ** 0.7 if self._rows.weighted else 0.25
         targets = xp.concat([total / 2 - slip, total / 2 + slip], axis=-1)
-        inside = zones[..., 1:2] + zones[..., 3:4]
-        ranks = xp.where(targets > past_pivot, targets - zones[..., 2:3], targets) - to_low
+        inside = (to_pivot - to_low) + (to_high - past_pivot)
+        ranks = xp.where(targets > past_pivot, targets - (past_pivot - to_pivot), targets) - to_low
         fractions = ranks / xp.where(inside > 0, inside, 1.0)
         self._open = self._open & (total > 0)
         on_pivot = (targets > to_pivot) & (targets <= past_pivot)
@@ -144,7 +144,7 @@ class _MedianSearch:
         )
         # An open end is no pivot, and is reached only where rounding hides a target.
         self._bracket = new_low, xp.where(xp.isfinite(pivot), pivot, marks[..., 1]), new_high
-        missed = xp.where(below, zones[..., 0], zones[..., 4]) * rows_per_weight
+        missed = xp.where(below, to_low[..., 0], (total - to_high)[..., 0]) * rows_per_weight
         expected = xp.where(below | above, missed, counts)
         stride = self._stride_for(
             float(xp.sum(xp.where(xp.any(self._open, axis=-1), expected, 0.0)))

@@ -28,7 +28,7 @@ Builder: TypeAlias = Callable[..., Kernel]
 NO_WEIGHTS = np.empty(0)
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # Work is counted in multiply-adds. Waking a thread takes about as long as this many.
-_THREAD_WORK = 2**22
+_THREAD_WORK = 2**23
 # Python sees Ctrl-C only between rounds of parts.
 _ROUND_WORK = 2**34
 

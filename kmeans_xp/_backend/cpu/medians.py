@@ -18,7 +18,8 @@ from kmeans_xp._backend.cpu.launch import (
     run,
     take_part,
 )
-from kmeans_xp._backend.cpu.simd import at, lesser, pointer
+from kmeans_xp._backend.cpu.simd import add, at, lanes, less_bits, lesser, load, lowest_bit, pointer, rolled, splat, store, where_less
+from kmeans_xp._backend.cpu import simd
 from kmeans_xp._backend.cpu.sums import sum_parts, weights_of
 from kmeans_xp._backend.cpu.tiles import layout
 from kmeans_xp._backend.plan import Plan
@@ -27,11 +28,15 @@ from kmeans_xp._backend.primitives.medians import Brackets, Collected, Tally
 
 def tally(plan: Plan, block: Block, labels: HostArray, brackets: Brackets) -> Tally:
     table, (n_clusters, n_features, _) = block.values, brackets.marks.shape
-    most_parts = min(32, plan.budget // (320 * n_clusters * n_features))
+    most_parts = min(32, plan.budget // (320 * n_clusters * (n_features + 16)))
     part_rows = part_length(len(table), max(64 * n_clusters, 2**15 // n_features), most_parts)
     n_parts = -(-len(table) // part_rows)
     room = n_features + int(min(brackets.room, n_features) * part_rows)
-    zones, counts = np.zeros((n_parts, n_clusters, n_features, 5)), np.empty(n_parts, np.int64)
+    # Marks and sums lie zone after zone, in whole vectors.
+    width = n_features + -n_features % (simd.VECTOR_BYTES // 8)
+    marks = np.zeros((n_clusters, 3, width))
+    marks[..., :n_features] = brackets.marks.mT
+    ends, counts = np.zeros((n_parts, n_clusters, 5, width)), np.empty(n_parts, np.int64)
     # One spare row per part takes what no longer fits.
     size = n_parts * (room + n_features)
     cells, values = np.empty(size, np.int32), np.empty(size, table.dtype)
@@ -44,10 +49,10 @@ def tally(plan: Plan, block: Block, labels: HostArray, brackets: Brackets) -> Ta
         32 * n_features,
         weights_of(block),
         np.ascontiguousarray(labels, np.int32),
-        brackets.marks.ravel(),
+        marks.ravel(),
         brackets.wanted.astype(np.int32),
         brackets.stride,
-        zones.ravel(),
+        ends.ravel(),
         counts,
         cells,
         values,
@@ -59,7 +64,9 @@ def tally(plan: Plan, block: Block, labels: HostArray, brackets: Brackets) -> Ta
         return np.concatenate([part[:count] for part, count in parts])
 
     collected = Collected(used(cells), used(values), used(weights) if weights.size else None)
-    return Tally(sum_parts(zones), collected, brackets.stride == 1 and int(counts.max()) < room)
+    summed = sum_parts(ends)[..., :n_features]
+    summed[:, 4] = summed[:, 4, :1]
+    return Tally(summed.mT, collected, brackets.stride == 1 and int(counts.max()) < room)
 
 
 def cell_quantiles(plan: Plan, collected: Collected, fractions: HostArray) -> HostArray:
@@ -78,24 +85,38 @@ def cell_quantiles(plan: Plan, collected: Collected, fractions: HostArray) -> Ho
     return found
 
 
+@inlined
+def _weigh(x: Any, weight: float, marks: Pointer, ends: Pointer, width: int) -> Any:
+    """Add to the weights up to the end of each zone. Returns a bit for each value to collect."""
+    low, pivot, high = load(marks), load(at(marks, width)), load(at(marks, 2 * width))
+    full, none = splat(marks, weight), splat(marks, 0)
+    to_low, to_pivot = where_less(low, x, none, full), where_less(x, pivot, full, none)
+    past_pivot, to_high = where_less(pivot, x, none, full), where_less(x, high, full, none)
+    store(ends, add(load(ends), to_low))
+    store(at(ends, width), add(load(at(ends, width)), to_pivot))
+    store(at(ends, 2 * width), add(load(at(ends, 2 * width)), past_pivot))
+    store(at(ends, 3 * width), add(load(at(ends, 3 * width)), to_high))
+    return less_bits(low, x) & less_bits(x, high) & (less_bits(x, pivot) | less_bits(pivot, x))
+
+
 def _build_tally() -> Kernel:
     def tally(
         queue: Int64s,
         table: Table,
-        _: Reals,
+        room: Reals,
         weights: Doubles,
         labels: Int32s,
-        all_marks: Reals,
+        all_marks: Doubles,
         wanted: Int32s,
         stride: Int,
-        all_zones: Doubles,
+        all_ends: Doubles,
         counts: Int64s,
         cells: Int32s,
         values: Reals,
         value_weights: Doubles,
     ) -> None:
         rows, row_step, column_step, n_features = layout(table)
-        size = cells.size // counts.size
+        size, width = cells.size // counts.size, all_marks.size // (3 * wanted.size)
         while True:
             part, start, stop = take_part(queue)
             if part < 0:
@@ -107,23 +128,28 @@ def _build_tally() -> Kernel:
                 weight = pointer(weights)[row] if weights.size else 1.0
                 if not pointer(wanted)[label] or weight == 0:
                     continue
-                cell, before = label * n_features, end
-                marks = at(pointer(all_marks), 3 * cell)
-                zones = at(pointer(all_zones), 5 * (part * wanted.size * n_features + cell))
-                for column in range(n_features):
-                    value = rows[row * row_step + column * column_step]
-                    low, pivot, high = (
-                        marks[3 * column],
-                        marks[3 * column + 1],
-                        marks[3 * column + 2],
-                    )
-                    zone = (value > low) + (value >= pivot) + (value > pivot) + (value >= high)
-                    zones[5 * column + zone] += weight
-                    pointer(cells)[end], pointer(values)[end] = cell + column, value
-                    end += zone & sampled
-                if weights.size:
-                    for position in range(before, end):
-                        pointer(value_weights)[position] = weight
+                marks = at(pointer(all_marks), 3 * label * width)
+                ends = at(pointer(all_ends), 5 * (part * wanted.size + label) * width)
+                ends[4 * width] += weight
+                source, column, inside = at(rows, row * row_step), 0, 0
+                if column_step != 1:
+                    for position in range(n_features):
+                        pointer(room)[position] = source[position * column_step]
+                    source = pointer(room)
+                while column < n_features:
+                    x = simd.load_doubles(at(source, column), n_features - column)
+                    found = _weigh(x, weight, at(marks, column), at(ends, column), width)
+                    inside |= found << (column & 63)
+                    first, column = column & -64, rolled(column + lanes(marks))
+                    if column < n_features and column & 63:
+                        continue
+                    while inside and sampled:
+                        position, inside = first + lowest_bit(inside), inside & (inside - 1)
+                        pointer(cells)[end] = label * n_features + position
+                        pointer(values)[end] = source[position]
+                        if weights.size:
+                            pointer(value_weights)[end] = weight
+                        end += 1
                 end = lesser(end, limit)
             pointer(counts)[part] = end - part * size
 

@@ -105,6 +105,11 @@ def rolled(_: Any, counter: Any) -> Any:
 
 
 @intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    return _emit(types.intp, (types.intp,), lambda c, b, v: b.cttz(v, cgutils.true_bit))
+
+
+@intrinsic
 def floor(_: Any, x: Any) -> Any:
     """`math.floor` that stays a float."""
     return _emit(
@@ -157,6 +162,27 @@ def element(_: Any, like: Any, number: Any) -> Any:
 def load(_: Any, address: Any) -> Any:
     kind = Vector(address.dtype)
     return _emit(kind, (address,), lambda c, b, p: _load(b, p, c.get_value_type(kind)))
+
+
+@intrinsic
+def load_doubles(_: Any, address: Any, count: Any) -> Any:
+    """A float64 vector of the first `count` elements at most, and then zeros."""
+    kind = Vector(types.float64)
+
+    def build(context: Any, builder: Any, source: Any, n_wanted: Any) -> Any:
+        stored = ir.VectorType(context.get_value_type(address.dtype), kind.lanes)
+        numbers = ir.VectorType(_INT32, kind.lanes)
+        limit = builder.insert_element(numbers(None), builder.trunc(n_wanted, _INT32), _INT32(0))
+        limit = _shuffle(builder, limit, limit, [0] * kind.lanes)
+        mask = builder.icmp_signed("<", numbers(list(range(kind.lanes))), limit)
+        arguments = [builder.bitcast(source, stored.as_pointer()), _INT32(1), mask, stored(None)]
+        name = f"llvm.masked.load.v{kind.lanes}{stored.element.intrinsic_name}.p0"
+        signature = ir.FunctionType(stored, [argument.type for argument in arguments])
+        found = builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+        doubles = context.get_value_type(kind)
+        return found if stored == doubles else builder.fpext(found, doubles)
+
+    return _emit(kind, (address, types.intp), build)
 
 
 @intrinsic
@@ -218,6 +244,17 @@ def where_less(_: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", u, v), *choices)
 
     return _emit(then, (x, y, then, otherwise), build)
+
+
+@intrinsic
+def less_bits(_: Any, x: Any, y: Any) -> Any:
+    """A bit for each lane in which x < y."""
+
+    def build(_: Any, builder: Any, u: Any, v: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", u, v), ir.IntType(x.lanes))
+        return builder.zext(bits, cgutils.intp_t)
+
+    return _emit(types.intp, (x, y), build)
 
 
 @intrinsic

@@ -65,13 +65,15 @@ def gather(rows: Layout, listed: Pointer, tile: Pointer, unit: bool) -> None:
             store(at(tile, column * width), simd.load_column(addresses, column * column_step))
             column = rolled(column + 1)
     if unit:
-        squares = splat(tile, 0)
-        for column in range(n_features):
-            squares = add_cost(squares, load(at(tile, column * width)), True)
-        scale = simd.divide(splat(tile, 1), simd.sqrt(squares))
-        for column in range(n_features):
-            cell = at(tile, column * width)
-            store(cell, simd.multiply(load(cell), scale))
+        # Two sums, so that neither waits for its own last step.
+        even, odd, column = splat(tile, 0), splat(tile, 0), 0
+        while column < n_features:
+            even, odd = odd, add_cost(even, load(at(tile, column * width)), True)
+            column = rolled(column + 1)
+        scale = simd.divide(splat(tile, 1), simd.sqrt(simd.add(even, odd)))
+        while column:
+            column = rolled(column - 1)
+            store(at(tile, column * width), simd.multiply(load(at(tile, column * width)), scale))
 
 
 @inlined

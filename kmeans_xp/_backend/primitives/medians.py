@@ -32,8 +32,8 @@ class Collected(NamedTuple):
 
 
 class Tally(NamedTuple):
-    zones: Array
-    """(clusters, features, 5): the weight up to low, below the pivot, on it, below high, beyond."""
+    ends: Array
+    """(clusters, features, 5): the weight up to low, below and up to the pivot, below high, in all."""
     collected: Collected
     complete: bool
     """Whether every value inside was collected."""
@@ -48,14 +48,14 @@ def join_collected(plan: Plan, parts: list[Collected]) -> Collected:
 
 
 def join_tallies(plan: Plan, tallies: list[Tally]) -> Tally:
-    zones = sum((tally.zones for tally in tallies[1:]), tallies[0].zones)
+    ends = sum((tally.ends for tally in tallies[1:]), tallies[0].ends)
     collected = join_collected(plan, [tally.collected for tally in tallies])
-    return Tally(zones, collected, all(tally.complete for tally in tallies))
+    return Tally(ends, collected, all(tally.complete for tally in tallies))
 
 
 @primitive
 def tally(plan: Plan, block: Block, labels: Array, brackets: Brackets) -> Tally:
-    """Weigh each cell's values by zone, and collect those inside its bracket."""
+    """Weigh each cell's values up to each mark, and collect those inside its bracket."""
     xp, place = plan.xp, plan.place
     n_clusters, n_features, _ = brackets.marks.shape
     clusters = place.arange(n_clusters, labels.dtype)[:, None]
@@ -67,8 +67,8 @@ def tally(plan: Plan, block: Block, labels: Array, brackets: Brackets) -> Tally:
         left, right = (values > low) & (values < pivot), (values > pivot) & (values < high)
         members = xp.astype(labels[rows] == clusters, place.wide)
         members = members if weights is None else members * weights
-        masks = values <= low, left, values == pivot, right, values >= high
-        zones = xp.stack([members @ xp.astype(mask, place.wide) for mask in masks], axis=-1)
+        masks = values <= low, values < pivot, values <= pivot, values < high, xp.isfinite(values)
+        ends = xp.stack([members @ xp.astype(mask, place.wide) for mask in masks], axis=-1)
         sampled = (place.arange(values.shape[0]) + start % brackets.stride) % brackets.stride == 0
         sampled = sampled if weights is None else sampled & (weights > 0)
         found = xp.nonzero(xp.reshape((left | right) & sampled[:, None], (-1,)))[0]
@@ -79,13 +79,13 @@ def tally(plan: Plan, block: Block, labels: Array, brackets: Brackets) -> Tally:
             xp.take(xp.reshape(values, (-1,)), kept),
             None if weights is None else xp.take(weights, owners),
         )
-        return Tally(zones, collected, brackets.stride == 1 and kept.shape == found.shape)
+        return Tally(ends, collected, brackets.stride == 1 and kept.shape == found.shape)
 
-    zones, parts, complete = 0, [], True
+    ends, parts, complete = 0, [], True
     for part in plan.chunks(of_chunk, labels.shape[0], 17 * n_clusters + 64 * n_features):
-        zones, complete = zones + part.zones, complete and part.complete
+        ends, complete = ends + part.ends, complete and part.complete
         parts.append(part.collected)
-    return Tally(zones, join_collected(plan, parts), complete)
+    return Tally(ends, join_collected(plan, parts), complete)
 
 
 @primitive
