@@ -149,3 +149,21 @@ def test_kernels_run_at_the_narrowest_vector_width(tmp_path):
         NUMBA_CACHE_DIR=str(tmp_path),
     )
     assert shown.stdout == "32 True\n"
+
+
+def test_a_fit_may_outlive_the_main_script():
+    shown = python("""
+        import threading
+        from tests.test_good_guest import bits
+        def late():
+            threading.main_thread().join()
+            print(bits(2)[2])
+        threading.Thread(target=late).start()
+    """)
+    assert float(shown.stdout) == bits()[2]
+
+
+def test_with_numba_switched_off_the_portable_path_runs():
+    shown = python("from tests.test_good_guest import *; print(bits()[2])", NUMBA_DISABLE_JIT="1")
+    assert float(shown.stdout) == bits(kernels="portable")[2]
+    assert "NUMBA_DISABLE_JIT is set" in shown.stderr

@@ -8,8 +8,8 @@ from kmeans_xp import KMeans, kmeans_plusplus
 from kmeans_xp._backend.plan import make_plan
 from kmeans_xp._backend.primitives.distances import piece_sums
 from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.local import Reading
 from kmeans_xp._data.open import open_rows
+from kmeans_xp._data.reading import Reading
 from kmeans_xp._solver.sampling import Sampler
 from kmeans_xp.exceptions import ConvergenceWarning, EmptyClusterWarning
 from tests import oracle
@@ -224,3 +224,8 @@ def test_more_than_two_billion_elements():
     X[-3:] = 1
     labels = KMeans(2, init=X[[0, -1]]).fit(X).labels_
     assert np.flatnonzero(labels).tolist() == [n_rows - 3, n_rows - 2, n_rows - 1]
+
+
+def test_a_far_row_of_no_weight_leaves_the_column_means_alone(backend, metric):
+    model = fit(backend, [1e15, 1.1, 2, 9.2], 1, weights=[0, 1, 1, 1], metric=metric)
+    assert model.feature_means_ == pytest.approx([4.1], backend.rtol())

@@ -218,4 +218,6 @@ def test_a_callable_start_may_take_its_random_state_either_way(init):
 
 def test_a_model_may_start_from_itself():
     model = KMeans(2).fit(X[:50])
-    assert repr(model.set_params(init=model).fit(X[:60])) == "KMeans(n_clusters=2, init=...)"
+    assert (
+        repr(model.set_params(init=model).fit(X[:60])) == "KMeans(n_clusters=2, init=KMeans(...))"
+    )

@@ -213,3 +213,13 @@ def test_verbose_shows_a_progress_bar(capsys):
     shown = capsys.readouterr()
     assert "inertia=" in shown.err
     assert not shown.out
+
+
+def test_a_pickle_carries_no_chain_of_earlier_models():
+    X = oracle.blobs(1000, 2, 2)
+    model = KMeans(2, random_state=0).fit(X)
+    alone = len(pickle.dumps(model))
+    for _ in range(20):
+        model = KMeans(2, init=model).fit(X)
+    assert len(pickle.dumps(model)) < 1.5 * alone
+    assert_array_equal(pickle.loads(pickle.dumps(model)).fit(X).labels_, model.labels_)

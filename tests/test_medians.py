@@ -65,3 +65,14 @@ def test_one_row_outweighs_all_the_others(backend):
     weights[12_345] = 1e6
     model = KMeans(1, metric="l1").fit(backend.array(X), sample_weight=weights)
     assert_array_equal(backend.host(model.cluster_centers_)[0], X[12_345])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_wildly_uneven_weights(backend, seed):
+    backend.need_float64()
+    random = np.random.default_rng(seed)
+    X, weights = random.standard_cauchy((3000, 70)), np.exp(5 * random.normal(size=3000))
+    model = KMeans(5, metric="l1", init=X[:5], max_iter=2)
+    model.fit(backend.array(X), sample_weight=weights)
+    expected = oracle.lloyd(X, X[:5], "manhattan", weights, max_iter=2)
+    assert_array_equal(backend.host(model.cluster_centers_), expected)

@@ -183,7 +183,7 @@ def _choose_kernels(place: Place, work: int, asked: str) -> str | None:
     if asked == "fused":
         return _device_kernels(place)
     # The Triton kernels join "auto" once they have passed on a card and beaten the portable path.
-    if asked == "auto" and place is HOST and work >= TINY_WORK and _numba_imports():
+    if asked == "auto" and place is HOST and work >= TINY_WORK and _numba_runs():
         return "cpu"
     return None
 
@@ -198,11 +198,12 @@ def _device_kernels(place: Place) -> str:
 
 
 @cache
-def _numba_imports() -> bool:
+def _numba_runs() -> bool:
     try:
-        import_module("numba")
+        if not import_module("numba").config.DISABLE_JIT:
+            return True
+        reason = "NUMBA_DISABLE_JIT is set"
     except ImportError as error:
-        message = f"Numba cannot be imported ({error}), so the slower portable path runs."
-        warn_caller(message, PerformanceWarning)
-        return False
-    return True
+        reason = f"Numba cannot be imported ({error})"
+    warn_caller(f"{reason}, so the slower portable path runs.", PerformanceWarning)
+    return False

@@ -55,7 +55,12 @@ class Workers:
     def _submit(self, task: Callable[..., R], *arguments: object) -> Future[R]:
         if self._pool is None:
             self._pool = ThreadPoolExecutor(self.count, thread_name_prefix="kmeans_xp")
-        return self._pool.submit(task, *arguments)
+        try:
+            return self._pool.submit(task, *arguments)
+        except RuntimeError:  # The main script has ended, and Python starts no more threads.
+            done: Future[R] = Future()
+            done.set_result(task(*arguments))
+            return done
 
     def map(self, task: Callable[[T], R], items: Sequence[T], at_once: int) -> Iterator[R]:
         """Yield `task(item)` in order, with at most `at_once` results under way."""

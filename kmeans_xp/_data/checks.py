@@ -9,8 +9,8 @@ import numpy as np
 
 from kmeans_xp._backend.arrays import Array, Place, to_host
 from kmeans_xp._backend.metric import EUCLIDEAN
-from kmeans_xp._backend.primitives.distances import two_nearest
 from kmeans_xp._backend.plan import Plan
+from kmeans_xp._backend.primitives.distances import two_nearest
 from kmeans_xp._backend.primitives.magnitude import largest_magnitude
 from kmeans_xp._data.inputs import as_real_array
 from kmeans_xp._data.table import Table

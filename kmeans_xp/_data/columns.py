@@ -8,8 +8,9 @@ from kmeans_xp._backend.arrays import Array, HostArray, to_host
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.metric import EUCLIDEAN
 from kmeans_xp._backend.plan import Plan
-from kmeans_xp._backend.primitives.sums import WEIGHT, cluster_totals
-from kmeans_xp._data.rows import Rows, Scaling
+from kmeans_xp._backend.primitives.sums import SIZE, WEIGHT, cluster_totals
+from kmeans_xp._data.reading import Scaling
+from kmeans_xp._data.rows import Rows
 
 # `scale="auto"` standardises when the widest deviation is this many times the median one.
 _MIXED_UNITS = 10
@@ -36,15 +37,21 @@ def column_moments(rows: Rows) -> tuple[HostArray, HostArray]:
 
 def column_means(rows: Rows) -> HostArray:
     """The weighted means alone, which is much quicker."""
-    place = rows.plan.place
-    anchor = place.put(rows.take(np.zeros(1, np.int64)).values, place.wide)
+    return _doubles(reduce(_merge, rows.map(_block_means))[1])
 
-    def totals(plan: Plan, block: Block) -> Array:
-        labels = plan.place.full(block.values.shape[0], 0, plan.xp.int32)
-        return cluster_totals(plan, block, EUCLIDEAN, anchor, labels)
 
-    summed = sum(map(_doubles, rows.map(totals)), np.zeros(1))[0]
-    return np.asarray(_doubles(anchor)[0] + summed[: rows.n_features] / summed[WEIGHT])
+def _block_means(plan: Plan, block: Block) -> Moments:
+    xp, anchor = plan.xp, _heaviest_row(plan, block)
+    labels = plan.place.full(block.values.shape[0], 0, xp.int32)
+    totals = cluster_totals(plan, block, EUCLIDEAN, anchor[None, :], labels)[0, :]
+    weight = totals[WEIGHT]
+    return weight, anchor + totals[:SIZE] / xp.where(weight > 0, weight, 1.0), xp.zeros_like(anchor)
+
+
+def _heaviest_row(plan: Plan, block: Block) -> Array:
+    """Measuring from a row that counts loses no digits, and keeps a constant column exact."""
+    row = 0 if block.weights is None else int(plan.xp.argmax(block.weights))
+    return plan.place.put(block.values[row, :], plan.place.wide)
 
 
 def _block_moments(plan: Plan, block: Block) -> Moments:
@@ -54,8 +61,7 @@ def _block_moments(plan: Plan, block: Block) -> Moments:
         values, weights, *_ = block.cut(rows)
         weights = place.full(values.shape[0], 1, place.wide) if weights is None else weights
         weight = xp.sum(weights)
-        # Measuring from one of the rows keeps a constant column exact.
-        anchor = place.put(xp.take(values, xp.argmax(weights)[None], axis=0), place.wide)[0, :]
+        anchor = _heaviest_row(plan, block.cut(rows))
         offsets = place.put(values, place.wide) - anchor
         shift = weights @ offsets / (weight + xp.astype(weight == 0, place.wide))
         offsets -= shift

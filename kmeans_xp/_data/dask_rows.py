@@ -18,7 +18,7 @@ from kmeans_xp._data.checks import check_values
 from kmeans_xp._data.dask_graph import Scheduler, Shares, each
 from kmeans_xp._data.dask_table import DaskTable, Outline, da
 from kmeans_xp._data.inputs import as_real_array
-from kmeans_xp._data.local import Reading
+from kmeans_xp._data.reading import Reading
 from kmeans_xp._data.rows import Kept, Rows
 from kmeans_xp._data.table import Table, split_indices
 

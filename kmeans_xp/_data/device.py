@@ -12,7 +12,8 @@ from kmeans_xp._backend.arrays import HOST, Array, HostArray, Place, is_array, t
 from kmeans_xp._backend.cuda.card import Uploader
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.threads import Workers
-from kmeans_xp._data.local import MOST_BLOCK_ROWS, LocalRows, Reading
+from kmeans_xp._data.local import MOST_BLOCK_ROWS, LocalRows
+from kmeans_xp._data.reading import Reading
 from kmeans_xp._data.rows import Kept
 from kmeans_xp._data.table import Table
 from kmeans_xp.exceptions import PerformanceWarning, warn_caller

@@ -1,7 +1,6 @@
 """Rows that this process reads itself."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -11,38 +10,14 @@ from kmeans_xp._backend.arrays import Array, HostArray, Place
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._data.checks import check_values
-from kmeans_xp._data.rows import Kept, Rows, Scaling
+from kmeans_xp._data.reading import Reading
+from kmeans_xp._data.rows import Kept, Rows
 from kmeans_xp._data.table import ArrayTable, Table, split_indices
 
 R = TypeVar("R")
 
 # Keeps row numbers within 32 bits, and per-block temporaries small.
 MOST_BLOCK_ROWS = 2**22
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How a table's rows become blocks."""
-
-    dtype: str
-    scaling: Scaling | None = None
-    directions: bool = False
-    """Whether every row must have a direction, as the cosine metric needs."""
-    many_passes: bool = False
-    """Whether it pays to hold on to converted blocks."""
-
-    def prepare(self, plan: Plan, raw: Array, by_rows: bool = False) -> Array:
-        """Convert raw rows. With `by_rows`, lay them out row after row if that is quicker."""
-        place = plan.place
-        dtype, raw = getattr(plan.xp, self.dtype), place.put(raw)
-        if self.scaling is None and place.is_ready(raw, dtype, by_rows):
-            return raw
-        scaling = self.scaling
-
-        def convert(rows: Array) -> Array:
-            return rows if scaling is None else scaling.apply(plan, rows)
-
-        return plan.rewrite(raw, dtype, convert)
 
 
 class LocalRows(Rows):

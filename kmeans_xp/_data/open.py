@@ -6,7 +6,8 @@ from kmeans_xp._backend.arrays import Array
 from kmeans_xp._backend.plan import TINY_WORK, Plan, make_plan, pass_work
 from kmeans_xp._data.device import DeviceRows
 from kmeans_xp._data.inputs import is_dask
-from kmeans_xp._data.local import LocalRows, Reading
+from kmeans_xp._data.local import LocalRows
+from kmeans_xp._data.reading import Reading
 from kmeans_xp._data.rows import Rows
 from kmeans_xp._data.table import Table
 

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,22 +13,6 @@ R = TypeVar("R")
 
 Kept: TypeAlias = Any
 """Something for each block, held wherever the block is. Only its `Rows` looks inside."""
-
-
-@dataclass(frozen=True)
-class Scaling:
-    """Distances are measured on (row - means) / scales, in the widest type."""
-
-    means: HostArray
-    scales: HostArray
-
-    def apply(self, plan: Plan, values: Array) -> Array:
-        put, wide = plan.place.put, plan.place.wide
-        return (put(values, wide) - put(self.means, wide)) / put(self.scales, wide)
-
-    def undo(self, plan: Plan, values: Array) -> Array:
-        put, wide = plan.place.put, plan.place.wide
-        return values * put(self.scales, wide) + put(self.means, wide)
 
 
 class Rows(ABC):

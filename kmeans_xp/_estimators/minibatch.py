@@ -18,8 +18,8 @@ from kmeans_xp._estimators.protocol import also_sklearns
 from kmeans_xp._estimators.space import Space
 from kmeans_xp._estimators.starts import count_starts, draw_start
 from kmeans_xp._estimators.training import Training, open_training
+from kmeans_xp._solver.batches import Draws
 from kmeans_xp._solver.centers import Objective
-from kmeans_xp._solver.draws import Draws
 from kmeans_xp._solver.lloyd import lloyd
 from kmeans_xp._solver.minibatch import Batch, Running, Schedule, Stop, descend
 from kmeans_xp._solver.partition import Partition

@@ -8,7 +8,7 @@ import numpy as np
 
 from kmeans_xp._backend.arrays import Array, HostArray, is_array, to_host
 from kmeans_xp._backend.metric import find_metric
-from kmeans_xp._data.rows import Scaling
+from kmeans_xp._data.reading import Scaling
 from kmeans_xp._estimators.names import Names, are_words
 from kmeans_xp._estimators.protocol import Estimator
 from kmeans_xp._estimators.space import Space
@@ -95,7 +95,13 @@ class Model(Estimator, ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         # NumPy arrays, so that the pickle opens without the library or device that made them.
-        return {
+        state = {
             name: to_host(value) if is_array(value) and not np.isscalar(value) else value
             for name, value in vars(self).items()
         }
+        # Otherwise a chain of nightly refits would carry every earlier model and its labels.
+        if isinstance(start := state.get("init"), Model) and start is not self:
+            state["init"] = slim = object.__new__(type(start))
+            vars(slim).update(vars(start), init="auto", history_=None)
+            vars(slim).pop("labels_", None)
+        return state

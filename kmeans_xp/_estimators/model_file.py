@@ -14,7 +14,7 @@ import numpy as np
 from kmeans_xp._backend.arrays import HostArray, to_host
 from kmeans_xp._backend.metric import find_metric
 from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.rows import Scaling
+from kmeans_xp._data.reading import Scaling
 from kmeans_xp._estimators.model import Model
 from kmeans_xp._estimators.space import Space
 from kmeans_xp._whole_file import whole_file

@@ -1,7 +1,6 @@
 """scikit-learn's estimator protocol, without depending on scikit-learn."""
 
 import inspect
-import reprlib
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -35,7 +34,7 @@ class Estimator:
         return {name: getattr(self, name) for name in sorted(self._defaults())}
 
     def set_params(self, **params: Any) -> Self:
-        """Change constructor arguments. They take effect at the next `fit`."""
+        """Change constructor arguments. All but `device` take effect at the next `fit`."""
         if unknown := [name for name in params if name not in self._defaults()]:
             raise ValueError(
                 f"Invalid parameter {unknown[0]!r} for {type(self).__name__}. "
@@ -44,9 +43,8 @@ class Estimator:
         vars(self).update(params)
         return self
 
-    @reprlib.recursive_repr()
     def __repr__(self) -> str:
-        shown = {name: " ".join(repr(getattr(self, name)).split()) for name in self._defaults()}
+        shown = {name: _one_line(getattr(self, name)) for name in self._defaults()}
         changed = [
             f"{name}={text if len(text) <= 60 else text[:57] + '...'}"
             for name, text in shown.items()
@@ -148,6 +146,11 @@ class Estimator:
             return library.DataFrame(to_host(distances), schema=names.tolist(), orient="row")
         index = X.index if isinstance(X, library.DataFrame) else None
         return library.DataFrame(to_host(distances), index=index, columns=names, copy=False)
+
+
+def _one_line(value: object) -> str:
+    is_model = isinstance(value, Estimator)
+    return f"{type(value).__name__}(...)" if is_model else " ".join(repr(value).split())
 
 
 def also_sklearns(ours: type[E], their_name: str) -> type[E]:

@@ -14,9 +14,9 @@ from kmeans_xp._backend.primitives.distances import distances
 from kmeans_xp._backend.primitives.sums import own_costs
 from kmeans_xp._data.checks import check_weights
 from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.local import Reading
 from kmeans_xp._data.open import open_rows, plan_for
-from kmeans_xp._data.rows import Rows, Scaling
+from kmeans_xp._data.reading import Reading, Scaling
+from kmeans_xp._data.rows import Rows
 from kmeans_xp._estimators.names import Names, check_columns
 
 

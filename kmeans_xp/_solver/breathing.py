@@ -56,13 +56,6 @@ def hurry(rows: Rows, objective: Objective, centers: Array, steps: int, tol: flo
     return lloyd(rows, objective, centers, steps, tol, update=update)
 
 
-def settle(
-    plan: Plan, block: Block, objective: Objective, centers: Array, steps: int, tol: float
-) -> Run:
-    """`hurry` on a block of rows that were taken from others."""
-    return hurry(LocalRows.of_block(plan, block), objective, centers, steps, tol)
-
-
 def outcome(run: Run, objective: Objective) -> tuple[Array, float]:
     """A run's centres and a cost to rank it by, after one more update where that takes no pass."""
     partition = run.partition

@@ -22,9 +22,9 @@ from kmeans_xp._data.rows import Kept, Rows
 from kmeans_xp._solver.partition import Partition
 
 # Up to this many values, selecting among them all beats a second pass.
-Q=[2,.8,1,4,2]
 _FEW_VALUES = 2**15
 _BYTES_PER_VALUE = 128
+_FREE_TRIES = 3
 
 
 class Medians:
@@ -44,7 +44,9 @@ class Medians:
         ).run()
         if rows.n_rows * rows.n_features > _FEW_VALUES:
             moved = xp.maximum(xp.abs(lower - centers), xp.abs(upper - centers))
-            self._reach = Q[2]*moved if self._reach is None else xp.maximum(Q[0] * moved, Q[1] * self._reach)
+            self._reach = (
+                moved / 2 if self._reach is None else xp.maximum(1.5 * moved, 0.6 * self._reach)
+            )
         self._latest = centers, _midpoints(rows, lower, upper)
         return self._latest[1]
 
@@ -78,7 +80,8 @@ class _MedianSearch:
         self._floor, self._ceiling = (xp.full_like(centers, end) for end in (-math.inf, math.inf))
         n_values = self._rows.n_rows * self._rows.n_features
         self._most = max(_FEW_VALUES, 64 * math.prod(centers.shape))
-        self._most = max(self._most, min(n_values // Q[3], self._plan.budget // _BYTES_PER_VALUE))
+        self._most = max(self._most, min(n_values // 4, self._plan.budget // _BYTES_PER_VALUE))
+        self._n_sampled = 0
         if reach is None:
             self._bracket = self._floor, centers, self._ceiling
             self._stride = self._stride_for(n_values)
@@ -96,7 +99,7 @@ class _MedianSearch:
                 return self._found[..., 0], self._found[..., 1]
 
     def _stride_for(self, n_inside: float) -> int:
-        return 1 if n_inside <= self._most else 1 + 2 * math.ceil(Q[4] * n_inside / self._most)
+        return 1 if n_inside <= self._most else 1 + 2 * math.ceil(8 * n_inside / self._most)
 
     def _marks(self) -> Array:
         """The brackets, strictly rising, and closed up where a cell is done."""
@@ -149,9 +152,13 @@ class _MedianSearch:
         stride = self._stride_for(
             float(xp.sum(xp.where(xp.any(self._open, axis=-1), expected, 0.0)))
         )
-        # Uneven weights can make the estimate far too high.
-        starved = self._stride > 1 and found.collected.values.shape[0] < self._most // 64
-        self._stride = min(stride, max(1, self._stride // 4)) if starved else stride
+        # Under very uneven weights a sample may narrow nothing. So after a few tries the sample,
+        # and then the room for it, doubles with each pass, and the search is sure to end.
+        self._n_sampled += not found.complete
+        if self._n_sampled > _FREE_TRIES:
+            self._most *= 2 if self._stride == 1 else 1
+            stride = min(stride, max(1, self._stride // 2))
+        self._stride = stride
         return False
 
     def _narrow(

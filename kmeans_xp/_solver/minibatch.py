@@ -14,7 +14,7 @@ from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives.assignment import State, Step, advance
 from kmeans_xp._backend.primitives.sums import COST, SIZE, WEIGHT, own_costs
 from kmeans_xp._data.rows import Kept, Rows
-from kmeans_xp._solver.draws import Draws
+from kmeans_xp._solver.batches import Draws
 from kmeans_xp._solver.reassign import reassign_starved
 
 Stop: TypeAlias = Literal["tol", "max_no_improvement", "max_iter"]

@@ -5,11 +5,11 @@ import numpy as np
 from kmeans_xp._backend.metric import Metric
 from kmeans_xp._data.local import LocalRows
 from kmeans_xp._data.rows import Rows
-from kmeans_xp._solver.breathing import breathe, settle, step_work
+from kmeans_xp._solver.breathing import breathe, hurry, step_work
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.moves import Moves
 from kmeans_xp._solver.partition import Partition
-from kmeans_xp._solver.sample import Pilot
+from kmeans_xp._solver.pilot import Pilot
 from kmeans_xp._solver.search import affordable_size
 
 # Enough steps to settle and then breathe once. The seeds alone are worse than greedy k-means++.
@@ -36,4 +36,6 @@ def quick_search(
     if pilot is None or larger < 2 * size:
         return Partition(LocalRows.of_block(plan, sample), metric, centers)
     sample = pilot.sample(larger)
-    return settle(plan, sample, objective, centers, _REFINING_STEPS, _REFINING_TOL).partition
+    return hurry(
+        LocalRows.of_block(plan, sample), objective, centers, _REFINING_STEPS, _REFINING_TOL
+    ).partition

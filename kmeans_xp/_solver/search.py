@@ -1,17 +1,19 @@
 """The default start: search on a sample, then refine on growing samples."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from kmeans_xp._backend.arrays import Array
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.metric import Metric
+from kmeans_xp._data.local import LocalRows
 from kmeans_xp._data.rows import Rows
-from kmeans_xp._solver.breathing import breathe, hurry, outcome, settle, step_work
+from kmeans_xp._solver.breathing import breathe, hurry, outcome, step_work
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.moves import Moves
-from kmeans_xp._solver.sample import Pilot
+from kmeans_xp._solver.pilot import Pilot
 from kmeans_xp._solver.seeding import random_rows
 
 _LEAST_SAMPLE = 4096
@@ -27,7 +29,7 @@ def search(rows: Rows, objective: Objective, n_clusters: int, random: np.random.
     sample, pilot = first_sample(rows, objective.metric, n_clusters, random)
     centers = Moves(rows.plan, sample, objective.metric, random).seed(n_clusters)
     centers = breathe(rows.plan, sample, objective, centers, effort_for(rows, n_clusters), random)
-    return centers if pilot is None else refine(rows, pilot, objective, centers)
+    return centers if pilot is None else refine(rows, pilot.sample, objective, centers)
 
 
 def first_sample(
@@ -51,14 +53,14 @@ def effort_for(rows: Rows, n_clusters: int) -> float:
     return base + min(120 * (step - idle_step), max(4 * base, 5 * full_step))
 
 
-def refine(rows: Rows, pilot: Pilot, objective: Objective, centers: Array) -> Array:
+def refine(rows: Rows, draw: Callable[[int], Block], objective: Objective, centers: Array) -> Array:
     """Settle the centres on ever larger samples, up to a quarter of the rows or all of them."""
     size = _first_size(rows, centers.shape[0])
     largest = min(rows.n_rows // 4, affordable_size(rows, centers.shape[0]))
     creeping = False
     while 2 * size < largest:
         size = min(_GROWTH * size, largest)
-        run = settle(rows.plan, pilot.sample(size), objective, centers, _STEPS, _TOL)
+        run = hurry(LocalRows.of_block(rows.plan, draw(size)), objective, centers, _STEPS, _TOL)
         (centers, _), creeping = outcome(run, objective), run.n_iter >= _CREEPING_STEPS
     # A sample's optimum is not the table's if it has few rows per centre and column. Nor is it
     # where the centres creep along a plateau, whose slope the other rows decide.

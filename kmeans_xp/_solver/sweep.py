@@ -7,8 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from kmeans_xp._backend.arrays import Array
+from kmeans_xp._data.local import LocalRows
 from kmeans_xp._data.rows import Rows
-from kmeans_xp._solver.breathing import breathe, settle
+from kmeans_xp._solver.breathing import breathe, hurry
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.moves import Moves
 from kmeans_xp._solver.partition import Partition
@@ -34,7 +35,9 @@ def search_each(
     found: dict[int, tuple[float, Array]] = {}
 
     def offer(start: Array) -> None:
-        partition = settle(plan, sample, objective, start, _STEPS, _TOL).partition
+        partition = hurry(
+            LocalRows.of_block(plan, sample), objective, start, _STEPS, _TOL
+        ).partition
         k, cost = start.shape[0], partition.inertia()
         if k not in found or cost < found[k][0]:
             found[k] = cost, partition.centers
@@ -49,11 +52,11 @@ def search_each(
         while centers.shape[0] > k:
             centers = moves.shrink(centers, min(centers.shape[0] - k, centers.shape[0] // 2))
         offer(centers)
-    if pilot is not None:
-        pilot.sample = lru_cache(maxsize=3)(pilot.sample)  # type: ignore[method-assign]
+    # The k mostly ask for samples of the same few sizes.
+    draw = None if pilot is None else lru_cache(maxsize=3)(pilot.sample)
     for k in ks:
         yield (
-            found[k][1] if pilot is None or k == 1 else refine(rows, pilot, objective, found[k][1])
+            found[k][1] if draw is None or k == 1 else refine(rows, draw, objective, found[k][1])
         )
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from kmeans_xp._backend.metric import EUCLIDEAN, Metric
 from kmeans_xp._data.checks import check_spread, check_weights
 from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.local import Reading
 from kmeans_xp._data.open import open_rows, plan_for
+from kmeans_xp._data.reading import Reading
 from kmeans_xp._data.rows import Rows
 from kmeans_xp._solver.scatter import Labelling
 from kmeans_xp.metrics._labels import encode

@@ -5,8 +5,8 @@ from typing import Any
 from kmeans_xp._backend.metric import find_metric
 from kmeans_xp._data.checks import check_spread, check_values, check_weights
 from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.local import Reading
 from kmeans_xp._data.open import open_rows, plan_for
+from kmeans_xp._data.reading import Reading
 from kmeans_xp._solver import scatter
 from kmeans_xp.metrics._inputs import check_comparable, open_labelled
 

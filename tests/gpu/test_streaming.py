@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from kmeans_xp import KMeans, MiniBatchKMeans, choose_k, config_context
 from kmeans_xp._backend.cuda import card
 from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.local import Reading
 from kmeans_xp._data.open import open_rows, plan_for
+from kmeans_xp._data.reading import Reading
 from kmeans_xp.exceptions import PerformanceWarning
 from tests import oracle
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from kmeans_xp._backend.arrays import HostArray
 from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.cpu import simd
 from kmeans_xp._backend.cpu.arguments import Doubles, Int, Int32s, Int64s, Reals, Table
 from kmeans_xp._backend.cpu.launch import (
     NO_WEIGHTS,
@@ -18,8 +19,20 @@ from kmeans_xp._backend.cpu.launch import (
     run,
     take_part,
 )
-from kmeans_xp._backend.cpu.simd import add, at, lanes, less_bits, lesser, load, lowest_bit, pointer, rolled, splat, store, where_less
-from kmeans_xp._backend.cpu import simd
+from kmeans_xp._backend.cpu.simd import (
+    add,
+    at,
+    lanes,
+    less_bits,
+    lesser,
+    load,
+    lowest_bit,
+    pointer,
+    rolled,
+    splat,
+    store,
+    where_less,
+)
 from kmeans_xp._backend.cpu.sums import sum_parts, weights_of
 from kmeans_xp._backend.cpu.tiles import layout
 from kmeans_xp._backend.plan import Plan

@@ -178,7 +178,9 @@ def load_doubles(_: Any, address: Any, count: Any) -> Any:
         arguments = [builder.bitcast(source, stored.as_pointer()), _INT32(1), mask, stored(None)]
         name = f"llvm.masked.load.v{kind.lanes}{stored.element.intrinsic_name}.p0"
         signature = ir.FunctionType(stored, [argument.type for argument in arguments])
-        found = builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+        found = builder.call(
+            cgutils.get_or_insert_function(builder.module, signature, name), arguments
+        )
         doubles = context.get_value_type(kind)
         return found if stored == doubles else builder.fpext(found, doubles)
 

@@ -33,7 +33,7 @@ class Collected(NamedTuple):
 
 class Tally(NamedTuple):
     ends: Array
-    """(clusters, features, 5): the weight up to low, below and up to the pivot, below high, in all."""
+    """(clusters, features, 5): the weight of x <= low, x < pivot, x <= pivot, x < high, and all."""
     collected: Collected
     complete: bool
     """Whether every value inside was collected."""

@@ -1,0 +1,47 @@
+"""How a table's raw rows become blocks: their float type, layout and scaling."""
+
+from dataclasses import dataclass
+
+from kmeans_xp._backend.arrays import Array, HostArray
+from kmeans_xp._backend.plan import Plan
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Distances are measured on (row - means) / scales, in the widest type."""
+
+    means: HostArray
+    scales: HostArray
+
+    def apply(self, plan: Plan, values: Array) -> Array:
+        put, wide = plan.place.put, plan.place.wide
+        return (put(values, wide) - put(self.means, wide)) / put(self.scales, wide)
+
+    def undo(self, plan: Plan, values: Array) -> Array:
+        put, wide = plan.place.put, plan.place.wide
+        return values * put(self.scales, wide) + put(self.means, wide)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a table's rows become blocks."""
+
+    dtype: str
+    scaling: Scaling | None = None
+    directions: bool = False
+    """Whether every row must have a direction, as the cosine metric needs."""
+    many_passes: bool = False
+    """Whether it pays to hold on to converted blocks."""
+
+    def prepare(self, plan: Plan, raw: Array, by_rows: bool = False) -> Array:
+        """Convert raw rows. With `by_rows`, lay them out row after row if that is quicker."""
+        place = plan.place
+        dtype, raw = getattr(plan.xp, self.dtype), place.put(raw)
+        if self.scaling is None and place.is_ready(raw, dtype, by_rows):
+            return raw
+        scaling = self.scaling
+
+        def convert(rows: Array) -> Array:
+            return rows if scaling is None else scaling.apply(plan, rows)
+
+        return plan.rewrite(raw, dtype, convert)
