@@ -4,7 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kmeans_xp import datasets, exceptions, metrics, plot
+    import kmeans_xp.datasets as datasets
+    import kmeans_xp.exceptions as exceptions
+    import kmeans_xp.metrics as metrics
+    import kmeans_xp.plot as plot
     from kmeans_xp._backend.config import config_context
     from kmeans_xp._data.files import scan
     from kmeans_xp._describe import describe

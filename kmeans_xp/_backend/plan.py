@@ -24,7 +24,7 @@ DEFAULT_WORKING_MEMORY = 512
 TINY_WORK = 2**18
 # From this much, the passes of a fit take a CPU longer than CUDA takes to start.
 CARD_WORK = 2**32
-_CPU_CHUNK_BYTES = 4 * MIB
+_CPU_CHUNK_BYTES = 8 * MIB
 _SERIAL_PRODUCT = 2**18
 _MOST_COPY_THREADS = 8
 _CUDA = re.compile(r"cuda(:[0-9]+)?")
@@ -115,7 +115,7 @@ class Plan:
             written[rows] = convert(values[rows])
 
         # Overstating the bytes keeps each chunk in cache while it is transposed.
-        deque(self.chunks(write, values.shape[0], 64 * values.shape[1]), maxlen=0)
+        deque(self.chunks(write, values.shape[0], 128 * values.shape[1]), maxlen=0)
         return written
 
 

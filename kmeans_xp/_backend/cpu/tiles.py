@@ -49,16 +49,14 @@ def gather(rows: Layout, listed: Pointer, tile: Pointer, unit: bool) -> None:
     side = width * 16 // simd.VECTOR_BYTES
     addresses = simd.row_addresses(values, row_step, listed)
     if column_step == 1 and n_features >= side:
-        column = 0
+        upcoming, column = simd.row_addresses(values, row_step, at(listed, width)), 0
         while column < n_features:
+            if column & (4 * side - 1) == 0:
+                simd.prefetch_column(upcoming, column)
             column = lesser(column, n_features - side)
             simd.store_columns(at(tile, column * width), addresses, column)
             column = rolled(column + side)
-        upcoming = simd.row_addresses(values, row_step, at(listed, width))
-        column = 0
-        while column < lesser(n_features + 4 * side - 1, 64 * side):
-            simd.prefetch_column(upcoming, lesser(column, n_features - 1))
-            column = rolled(column + 4 * side)
+        simd.prefetch_column(upcoming, n_features - 1)
     else:
         column = 0
         while column < n_features:

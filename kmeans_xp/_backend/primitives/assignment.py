@@ -1,6 +1,7 @@
 """Exact nearest centres, and the Lloyd pass built on them."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any, NamedTuple
 
 from kmeans_xp._backend.arrays import Array
@@ -85,25 +86,30 @@ def nearest(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
     dtype = place.wide if plan.rounds_products and metric.squared else values.dtype
     screen = _product_screen if metric.squared else _direct_screen
     contenders = screen(plan, metric, metric.embed(xp, place.put(centers, dtype)))
-    # A row with one contender sums to n_clusters + its label, and one with more to a higher sum.
     code_type = place.wide if plan.rounds_products else xp.float32
-    codes = place.arange(n_clusters, code_type) + n_clusters
+    numbers = place.arange(n_clusters, code_type)
+    count_and_number = xp.stack([xp.ones_like(numbers), numbers])
+    slab = plan.slab_rows(n_clusters * max(n_features, 2)) if metric.squared else 1
 
-    slab = plan.slab_rows(n_clusters * n_features) if metric.squared else 1
+    def label(rows: Array) -> Array:
+        """-1 for a row with several contenders."""
+        points = metric.embed(xp, place.put(rows, dtype))
+        if slab > 1 and rows.shape[0] > slab:
+            points = xp.reshape(points, (-1, slab, n_features))
+        found = count_and_number @ xp.astype(contenders(points), code_type)
+        sure = xp.where(found[..., 0, :] == 1, found[..., 1, :], -1.0)
+        return xp.astype(xp.reshape(sure, (-1,)), xp.int32)
 
     def of_chunk(slabs: slice) -> Array:
-        rows = values[slabs.start * slab : min(slabs.stop * slab, n_rows), :]
-        points = metric.embed(xp, place.put(rows, dtype))
-        if slab > 1 and rows.shape[0] % slab == 0:
-            points = xp.reshape(points, (-1, slab, n_features))
-        marks = xp.astype(contenders(points), code_type)
-        return xp.astype(xp.reshape(codes @ marks, (-1,)) - n_clusters, xp.int32)
+        return label(values[slabs.start * slab : slabs.stop * slab, :])
 
     per_pair = 13 if metric.squared else 16 * n_features + 16
     row_bytes = n_clusters * per_pair + 8 * n_features + 32
-    chunks = plan.chunks(of_chunk, -(-n_rows // slab), slab * row_bytes)
-    labels = place.join(chunks, n_rows)
-    unsure = xp.nonzero((labels >= n_clusters) | (labels < 0))[0]
+    n_slabs, n_left = divmod(n_rows, slab)
+    chunks = plan.chunks(of_chunk, n_slabs, slab * row_bytes) if n_slabs else ()
+    rest = [label(values[n_rows - n_left :, :])] if n_left else []
+    labels = place.join(chain(chunks, rest), n_rows)
+    unsure = xp.nonzero(labels < 0)[0]
     n_unsure = unsure.shape[0]
     if n_unsure == 0:
         return labels

@@ -22,7 +22,7 @@ def cluster_totals(
     Anchors are wide, embedded points, one near each cluster, so that an offset costs no digits.
     Rows labelled -1 belong to no cluster.
     """
-    xp, wide = plan.xp, plan.place.wide
+    xp = plan.xp
     n_clusters, n_features = anchors.shape
     clusters = plan.place.arange(n_clusters, labels.dtype)[:, None]
 
@@ -35,9 +35,22 @@ def cluster_totals(
             columns = [offsets, ones, ones, costs]
         else:
             columns = [offsets * weights[:, None], ones, weights[:, None], costs * weights[:, None]]
-        return xp.astype(labels[rows] == clusters, wide) @ xp.concat(columns, axis=1)
+        return sum_by_label(plan, labels[rows], clusters, xp.concat(columns, axis=1))
 
     return reduce(add, plan.chunks(of_chunk, labels.shape[0], 9 * n_clusters + 32 * n_features))
+
+
+def sum_by_label(plan: Plan, labels: Array, clusters: Array, terms: Array) -> Array:
+    """Sum rows of `terms` by a one-hot product. `clusters` is the column 0, 1, 2 and so on."""
+    xp, (n_rows, n_terms) = plan.xp, terms.shape
+    slab = plan.slab_rows(clusters.shape[0] * n_terms)
+    n_slabs = n_rows // slab if slab > 1 else 0
+    whole = n_slabs * slab
+    if whole == 0:
+        return xp.astype(labels == clusters, terms.dtype) @ terms
+    members = xp.astype(xp.reshape(labels[:whole], (n_slabs, 1, slab)) == clusters, terms.dtype)
+    sums = xp.sum(members @ xp.reshape(terms[:whole, :], (n_slabs, slab, n_terms)), axis=0)
+    return sums + sum_by_label(plan, labels[whole:], clusters, terms[whole:, :])
 
 
 @primitive
