@@ -8,6 +8,7 @@ import numpy as np
 import sklearn.cluster
 import sklearnex.cluster
 from onedal.cluster import kmeans_init
+from scipy.spatial.distance import cdist
 
 import kmeans_xp
 from benchmarks.cases import cases
@@ -38,6 +39,13 @@ def fit_faiss(case, start):
 def inertia(X, model):
     """Recomputed in float64, so that no library marks its own work."""
     return float(np.square(X - model.cluster_centers_.astype(np.float64)[model.labels_]).sum())
+
+
+def plain_labels(X, centers):
+    for _ in range(MAX_ITER + 1):
+        labels = cdist(X, centers, "sqeuclidean").argmin(axis=1)
+        centers = np.array([X[labels == cluster].mean(axis=0) for cluster in range(len(centers))])
+    return labels
 
 
 def race_fits(case, repeats):
@@ -84,12 +92,14 @@ def main():
         seconds, models = race_fits(case, options.repeats)
         found = {name: inertia(case.X, model) for name, model in models.items()}
         agreement = found["ours"] / found["sklearn"]
-        for name in ("portable", *PEERS):
-            gap = abs(found["ours"] / found[name] - 1)
-            if name in ("portable", "sklearn"):
-                targets.at_most(f"{case.name}: inertia's gap to {name}", gap, 1e-3)
-            elif gap > 1e-3:
-                print(f"{case.name}: {name}'s inertia differs by {gap:.2%}", file=sys.stderr)
+        gaps = {name: abs(found["ours"] / value - 1) for name, value in found.items()}
+        targets.at_most(f"{case.name}: inertia's gap to the portable path", gaps["portable"], 1e-6)
+        if differing := [f"{name} by {gaps[name]:.2%}" for name in PEERS if gaps[name] > 1e-3]:
+            print(f"{case.name}: the inertia differs from {', '.join(differing)}", file=sys.stderr)
+        if gaps["sklearn"] > 1e-3:
+            # Peers break exact ties by rounding error, so a plain float64 loop is the judge.
+            wrong = np.count_nonzero(models["ours"].labels_ != plain_labels(case.X, case.start()))
+            targets.at_most(f"{case.name}: labels that differ from a plain loop's", wrong, 0)
         extras = ["", "", ""]
         if case.is_large:
             extras = [

@@ -223,3 +223,14 @@ def test_a_pickle_carries_no_chain_of_earlier_models():
         model = KMeans(2, init=model).fit(X)
     assert len(pickle.dumps(model)) < 1.5 * alone
     assert_array_equal(pickle.loads(pickle.dumps(model)).fit(X).labels_, model.labels_)
+
+
+@pytest.mark.parametrize("k", [1, 5, 70])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 3e38])
+def test_predict_refuses_a_bad_cell(backend, metric, k, bad):
+    X = oracle.blobs(150, 6, 5, dtype=np.float32)
+    model = KMeans(k, metric=metric, init=X[:k]).fit(X[:k])
+    X[149, 5] = bad
+    for method in (model.predict, model.score):
+        with pytest.raises(ValueError, match="row 149, column 5"):
+            method(backend.array(X))

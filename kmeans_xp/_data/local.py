@@ -70,7 +70,7 @@ class LocalRows(Rows):
     def _load(self, raw: Array, start: int, stop: int) -> Block:
         reading, place = self._reading, self.plan.place
         values = reading.prepare(self.plan, raw, by_rows=self._fits)
-        if stop > self._n_checked:
+        if stop > self._n_checked and not reading.tasks_check:
             largest = check_values(
                 self.plan, self._table, values, start, reading.dtype, reading.directions
             )

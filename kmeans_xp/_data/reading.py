@@ -32,6 +32,8 @@ class Reading:
     """Whether every row must have a direction, as the cosine metric needs."""
     many_passes: bool = False
     """Whether it pays to hold on to converted blocks."""
+    tasks_check: bool = False
+    """Whether the tasks notice bad values themselves, so that blocks need no check first."""
 
     def prepare(self, plan: Plan, raw: Array, by_rows: bool = False) -> Array:
         """Convert raw rows. With `by_rows`, lay them out row after row if that is quicker."""

@@ -1,18 +1,18 @@
 """Measures new rows against a model's centres."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kmeans_xp._backend.arrays import Array, Place
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.metric import Metric
 from kmeans_xp._backend.plan import Plan, usable_device
-from kmeans_xp._backend.primitives.assignment import nearest
+from kmeans_xp._backend.primitives.assignment import UnmeasurableError, check_and_label
 from kmeans_xp._backend.primitives.distances import distances
 from kmeans_xp._backend.primitives.sums import own_costs
-from kmeans_xp._data.checks import check_weights
+from kmeans_xp._data.checks import check_weights, safe_range
 from kmeans_xp._data.inputs import as_table
 from kmeans_xp._data.open import open_rows, plan_for
 from kmeans_xp._data.reading import Reading, Scaling
@@ -33,10 +33,8 @@ class Space:
 
     def predict(self, X: Any, centers: Array, return_distance: bool = False) -> Any:
         metric = self.metric
-        with self.open(X, centers) as (rows, points):
-
-            def label(plan: Plan, block: Block) -> Array:
-                return nearest(plan, block.values, metric, points)
+        with self.open(X, centers, tasks_check=True) as (rows, points):
+            label = _labeller(metric, points)
 
             def measure(plan: Plan, block: Block, labels: Array) -> Array:
                 costs = own_costs(plan, block.values, metric, points, labels)
@@ -54,11 +52,11 @@ class Space:
 
     def inertia(self, X: Any, centers: Array, sample_weight: Any = None) -> float:
         metric = self.metric
-        with self.open(X, centers, sample_weight) as (rows, points):
+        with self.open(X, centers, sample_weight, tasks_check=True) as (rows, points):
+            label = _labeller(metric, points)
 
             def of_block(plan: Plan, block: Block) -> float:
-                labels = nearest(plan, block.values, metric, points)
-                costs = own_costs(plan, block.values, metric, points, labels)
+                costs = own_costs(plan, block.values, metric, points, label(plan, block))
                 return float(plan.xp.sum(costs if block.weights is None else costs * block.weights))
 
             return float(metric.objective(sum(rows.map(of_block))))
@@ -81,6 +79,7 @@ class Space:
         weights: Any = None,
         many_passes: bool = False,
         n_calls: int = 1,
+        tasks_check: bool = False,
     ) -> Iterator[tuple[Rows, Array]]:
         """The checked rows of `X` in this space, and `centers` as the primitives take them."""
         table = as_table(X)
@@ -90,5 +89,20 @@ class Space:
             single = table.dtype == "float32" and centers.dtype == Place.of(centers).xp.float32
             dtype = "float32" if single and self.scaling is None else plan.place.wide_name
             reading = Reading(dtype, self.scaling, self.metric.unit, many_passes)
-            rows = open_rows(plan, table, reading, weights)
-            yield rows, self.to_points(plan, centers, rows.dtype)
+            trusting = replace(reading, tasks_check=tasks_check and not self.metric.unit)
+            rows = open_rows(plan, table, trusting, weights)
+            try:
+                yield rows, self.to_points(plan, centers, rows.dtype)
+                return
+            except UnmeasurableError:
+                pass
+            # Read the table again, with the checks that name the bad cell.
+            open_rows(plan, table, reading).largest_magnitude()
+            raise ValueError(f"{table.name} changed while it was being read.")
+
+
+def _labeller(metric: Metric, points: Array) -> Callable[[Plan, Block], Array]:
+    """A task that labels a block, and notices bad values."""
+    single = points.dtype == Place.of(points).xp.float32
+    limit = safe_range("float32" if single else "float64", points.shape[1])[1]
+    return lambda plan, block: check_and_label(plan, block.values, metric, points, limit)

@@ -14,7 +14,14 @@ from kmeans_xp._backend.cpu.lloyd_pass import build_pass
 from kmeans_xp._backend.cpu.sums import sum_parts, totals_per_part, weights_of
 from kmeans_xp._backend.metric import Metric
 from kmeans_xp._backend.plan import Plan
-from kmeans_xp._backend.primitives.assignment import Changes, State, Step, relabelled, settle
+from kmeans_xp._backend.primitives.assignment import (
+    Changes,
+    State,
+    Step,
+    relabelled,
+    require_measurable,
+    settle,
+)
 
 _NOTHING = np.empty(0)
 
@@ -42,13 +49,23 @@ def advance(
 
 
 def nearest(plan: Plan, values: HostArray, metric: Metric, centers: HostArray) -> HostArray:
+    return check_and_label(plan, values, metric, centers, math.inf)
+
+
+def check_and_label(
+    plan: Plan, values: HostArray, metric: Metric, centers: HostArray, limit: float
+) -> HostArray:
     block = Block(values)
     state = _new_state(plan, block, centers, grouped=False)
     part_rows = part_length(len(values), max(128, 2**19 // (centers.size + 128)))
     no_sums = _NOTHING, _NOTHING
-    unsure, _ = _pass(plan, block, metric, centers, state, centers[:0, 0], part_rows, no_sums)
+    unsure, _ = _pass(
+        plan, block, metric, centers, state, centers[:0, 0], part_rows, no_sums, limit
+    )
     labels: HostArray = state.labels
     if len(unsure):
+        # The kernel is unsure of every row that it cannot measure.
+        require_measurable(plan, values, limit)
         labels[unsure] = settle(plan, values, metric, centers, unsure)
     return labels
 
@@ -66,6 +83,7 @@ def _pass(
     owed: HostArray,
     part_rows: int,
     sums: tuple[HostArray, HostArray],
+    limit: float = math.inf,
 ) -> tuple[HostArray, int]:
     """Run the kernel. Returns the rows that it left as they were, and how many others moved."""
     values = block.values
@@ -86,6 +104,7 @@ def _pass(
         points.ravel(),
         exact.ravel(),
         *_margins(values.dtype, values.shape[1], metric),
+        limit / 2,
         state.labels,
         bounds.slack,
         owed,

@@ -43,6 +43,7 @@ def build_pass(squared: bool, unit: bool) -> Kernel:
         exact_points: Doubles,
         relative: Float,
         absolute: Float,
+        limit: Float,
         all_labels: Int32s,
         all_slack: Reals,
         owed: Reals,
@@ -58,7 +59,12 @@ def build_pass(squared: bool, unit: bool) -> Kernel:
         n_clusters, tile = order.size, simd.aligned(room)
         n_groups = (n_clusters + group_size - 1) // group_size
         fresh, grouped = owed.size == 0, n_groups > 1
-        margins = splat(tile, 1 - relative), splat(tile, 1 + relative), splat(tile, absolute)
+        margins = (
+            splat(tile, 1 - relative),
+            splat(tile, 1 + relative),
+            splat(tile, absolute),
+            splat(tile, limit),
+        )
         stale, sublist = scratch(queue, _LIST), scratch(queue, _LIST)
         # Ranks are the least length, the second least, and the index of the former.
         ranks = scratch(tile, _LIST), scratch(tile, _LIST), scratch(order, _LIST)
@@ -105,9 +111,8 @@ def build_pass(squared: bool, unit: bool) -> Kernel:
                         group = 0
                         while group < n_groups:
                             slack[0][group * group_step + row], group = 0, rolled(group + 1)
-                        label = _recheck(
-                            rows, row, pointer(exact_points), n_clusters, squared, unit
-                        )
+                        exact = pointer(exact_points)
+                        label = _recheck(rows, row, exact, n_clusters, limit, squared, unit)
                         if label < 0:
                             pointer(unsure)[simd.fetch_add(pointer(counters), 1)] = base + row
                             labels[row] = label = before
@@ -128,7 +133,11 @@ def build_pass(squared: bool, unit: bool) -> Kernel:
 
 @inlined
 def _gap(rival: Any, own: Any, margins: Any) -> Any:
-    """How much farther a rival surely is than the row's own centre."""
+    """How much farther a rival surely is than the row's own centre.
+
+    Capping the rival makes a close call of any row that lies beyond the limit.
+    """
+    rival = simd.minimum(rival, margins[3])
     return subtract(subtract(multiply(rival, margins[0]), multiply(own, margins[1])), margins[2])
 
 
@@ -262,7 +271,13 @@ def _renew_groups(
 
 @inlined
 def _recheck(
-    rows: Layout, row: int, points: Pointer, n_clusters: int, squared: bool, unit: bool
+    rows: Layout,
+    row: int,
+    points: Pointer,
+    n_clusters: int,
+    limit: float,
+    squared: bool,
+    unit: bool,
 ) -> int:
     """A close call's label, if float64 leaves no doubt about it; otherwise -1."""
     values, row_step, column_step, n_features = rows
@@ -286,5 +301,7 @@ def _recheck(
             label, best, second = cluster, cost, best
         elif cost < second:
             second = cost
+    if not best < (limit * limit if squared else limit):
+        return -1
     reach = best * (1 + error) + (error if unit else 1e-300)
-    return label if second > reach or (doubt > reach and not unit) else -1
+    return label if (second > reach or (doubt > reach and not unit)) else -1

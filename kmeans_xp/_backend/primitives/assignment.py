@@ -10,6 +10,7 @@ from kmeans_xp._backend.dispatch import primitive
 from kmeans_xp._backend.metric import Metric
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives.distances import direct_costs
+from kmeans_xp._backend.primitives.magnitude import largest_magnitude
 from kmeans_xp._backend.primitives.sums import cluster_totals
 
 # Up to this many differences, settling every row is quicker than screening them first.
@@ -120,6 +121,27 @@ def nearest(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
     else:
         decided = settle(plan, values, metric, centers, unsure)
     return place.scatter(labels, unsure, decided)
+
+
+class UnmeasurableError(ValueError):
+    """Some row is not finite, or too large to square."""
+
+
+@primitive
+def check_and_label(
+    plan: Plan, values: Array, metric: Metric, centers: Array, limit: float
+) -> Array:
+    """`nearest` for rows that may hold anything, which a kernel can do in a single pass.
+
+    A magnitude over `limit` raises `UnmeasurableError`, unless the label is certain all the same.
+    """
+    require_measurable(plan, values, limit)
+    return nearest(plan, values, metric, centers)
+
+
+def require_measurable(plan: Plan, values: Array, limit: float) -> None:
+    if largest_magnitude(plan, values) > limit:
+        raise UnmeasurableError
 
 
 def settle(
