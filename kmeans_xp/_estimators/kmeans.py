@@ -99,7 +99,7 @@ class KMeans(Model):
         init: Any = "auto",
         n_init: int | str = "auto",
         max_iter: int = 300,
-        tol: float = 1e-5,
+        tol: float = 2e-5,
         random_state: Seed = None,
         device: str | None = None,
         scale: str | None = None,

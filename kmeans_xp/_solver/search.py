@@ -17,9 +17,9 @@ from kmeans_xp._solver.pilot import Pilot
 from kmeans_xp._solver.seeding import random_rows
 
 _LEAST_SAMPLE = 4096
-_GROWTH, _STEPS, _CREEPING_STEPS, _TOL = 6, 40, 12, 2e-5
+_GROWTH, _STEPS, _CREEPING_STEPS, _TOL = 6, 40, 8, 6e-5
 # A search may always spend this much, times the root of k: about 4 ms on one core.
-_BASE_EFFORT = 135e6
+_BASE_EFFORT = 122e6
 
 
 def search(rows: Rows, objective: Objective, n_clusters: int, random: np.random.Generator) -> Array:
@@ -65,9 +65,9 @@ def refine(rows: Rows, draw: Callable[[int], Block], objective: Objective, cente
     # A sample's optimum is not the table's if it has few rows per centre and column. Nor is it
     # where the centres creep along a plateau, whose slope the other rows decide.
     if creeping and rows.n_rows >= 16 * size:
-        return outcome(hurry(rows, objective, centers, 2 * _STEPS, _TOL / 10), objective)[0]
+        return outcome(hurry(rows, objective, centers, 2 * _STEPS, _TOL / 40), objective)[0]
     if size < 8 * centers.shape[0] * rows.n_features:
-        return outcome(hurry(rows, objective, centers, _STEPS, _TOL), objective)[0]
+        return outcome(hurry(rows, objective, centers, _STEPS, _TOL / 2), objective)[0]
     return centers
 
 
