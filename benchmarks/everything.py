@@ -1,4 +1,4 @@
-"""Every estimator call, from every kind of input, on sizes that nothing was tuned on."""
+"""Every estimator call, from every kind of input, on tables that no other benchmark uses."""
 
 import os
 import subprocess
