@@ -9,14 +9,18 @@ import sklearnex.cluster
 
 import kmeans_xp
 from benchmarks.cases import LARGE, cases, read_set
-from benchmarks.harness import Targets, geometric_mean, parser, print_heading, print_row, race
+from benchmarks.harness import (
+    Targets,
+    geometric_mean,
+    inertia,
+    parser,
+    print_heading,
+    print_row,
+    race,
+)
 
 SEEDS = range(5)
 LABELLED = ("s1", "s3", "a1", "a3", "unbalance", "birch1")
-
-
-def inertia(X, model):
-    return float(np.square(X - model.cluster_centers_.astype(np.float64)[model.labels_]).sum())
 
 
 def means_over_seeds(X, k, libraries, **peer_options):

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 # OpenMP and BLAS threads spin for a while after a call, which would slow the next contender.
 _COOL_DOWN = 0.1
 
@@ -47,6 +49,11 @@ def race(
                 seconds, results[name] = timed(call)
                 best[name], spent = min(best[name], seconds), spent + seconds
     return best, results
+
+
+def inertia(X: Any, model: Any) -> float:
+    """Recomputed in float64, so that no library marks its own work."""
+    return float(np.square(X - model.cluster_centers_.astype(np.float64)[model.labels_]).sum())
 
 
 def geometric_mean(ratios: Iterable[float]) -> float:

@@ -12,7 +12,15 @@ from scipy.spatial.distance import cdist
 
 import kmeans_xp
 from benchmarks.cases import cases
-from benchmarks.harness import Targets, geometric_mean, parser, print_heading, print_row, race
+from benchmarks.harness import (
+    Targets,
+    geometric_mean,
+    inertia,
+    parser,
+    print_heading,
+    print_row,
+    race,
+)
 
 PEERS = ("sklearn", "intelex", "faiss")
 MAX_ITER = 50
@@ -34,11 +42,6 @@ def fit_faiss(case, start):
     model.train(X, init_centroids=start.astype(np.float32))
     model.labels_, model.cluster_centers_ = model.assign(X)[1], model.centroids
     return model
-
-
-def inertia(X, model):
-    """Recomputed in float64, so that no library marks its own work."""
-    return float(np.square(X - model.cluster_centers_.astype(np.float64)[model.labels_]).sum())
 
 
 def plain_labels(X, centers):
