@@ -4,6 +4,8 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn import metrics as peer
 
@@ -58,7 +60,7 @@ def test_linear_scores_equal_scikit_learns(backend, name, dtype):
 
 @pytest.mark.parametrize(
     ("n_rows", "n_features", "k"),
-    [(3, 1, 2), (65, 2, 60), (1025, 3, 4), (1601, 6, 700), (2100, 5, 9)],
+    [(3, 1, 2), (65, 2, 60), (1025, 3, 4), (1601, 6, 700), (2100, 5, 9), (700, 300, 5)],
 )
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_kernels_at_the_edges_of_tiles_and_parts(n_rows, n_features, k, dtype, metric):
@@ -199,6 +201,14 @@ def test_within_cluster_variation_is_the_sum_over_pairs(backend):
         np.array(HALVES)[:, None],
         np.array(["2024-01-01"] * 3 + ["2025-01-01"] * 3, "datetime64[ns]"),
         pd.Series(list("bbbaaa"), dtype=pd.CategoricalDtype(list("abc")), index=range(6, 0, -1)),
+        pd.Series([1] * 3 + ["1"] * 3),
+        pd.Categorical([7] * 3 + [2] * 3),
+        pd.DataFrame({"kind": list("aaabbb")}),
+        np.array(list("axaxaxbxbxbx"))[::2],
+        np.array([b""] * 3 + [b"ab"] * 3),
+        np.array(list("aaabbb"), np.dtypes.StringDType()),
+        pl.Series(list("bbbaaa"), dtype=pl.Categorical),
+        pa.chunked_array([list("bb"), list("baaa")]),
     ],
     ids=lambda labels: type(labels).__name__,
 )
@@ -207,9 +217,19 @@ def test_labels_of_any_type(backend, labels):
     assert metrics.adjusted_rand_score(labels, backend.array(HALVES)) == 1
 
 
-def test_polars_frames_and_labels():
-    import polars as pl
+@pytest.mark.parametrize("hold", [list, np.array, pd.Series, pd.Categorical, pl.Series])
+def test_text_labels_come_back_sorted(hold):
+    majorities = metrics.majority_labels(hold(list("zyxxwz")), hold(list("ccaabb")))
+    assert list(majorities.items()) == [("a", "x"), ("b", "w"), ("c", "y")]
 
+
+def test_strings_with_one_hash_stay_apart():
+    # The two Thue-Morse words collide under every polynomial hash of 64 bits.
+    words = ["".join(pair[n.bit_count() % 2] for n in range(2048)) for pair in ("ab", "ba")]
+    assert metrics.adjusted_rand_score(np.repeat(words, 3), HALVES) == 1
+
+
+def test_polars_frames_and_labels():
     found = metrics.silhouette_score(pl.DataFrame(SIX), pl.Series(list("bbbaaa")))
     assert found == pytest.approx(0.865657, abs=1e-6)
 
@@ -240,6 +260,8 @@ def test_rows_in_blocks_give_the_same_scores(source, tmp_path):
         np.array([0, 0, np.nan, 1, 1, 1]),
         pd.Series(["a", "a", None, "b", "b", "b"], dtype="string"),
         pd.Series([0, 0, None, 1, 1, 1], dtype="Int64"),
+        pd.Series(["a", "a", None, "b", "b", "b"], dtype="category"),
+        pl.Series(["a", "a", None, "b", "b", "b"]),
         np.ma.masked_equal([0, 0, 9, 1, 1, 1], 9),
     ],
     ids=lambda labels: type(labels).__name__,

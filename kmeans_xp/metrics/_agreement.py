@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeans_xp._backend.arrays import HOST, HostArray, Place, to_host
-from kmeans_xp.metrics._labels import Coded, encode
+from kmeans_xp._data.labels import Coded, encode
 
 
 class _Crossing(NamedTuple):
@@ -17,10 +17,12 @@ class _Crossing(NamedTuple):
     clusters: HostArray
     counts: HostArray
 
-    def majorities(self) -> HostArray:
-        """Each cluster's fullest cell; that of the first class on a tie."""
-        order = np.lexsort((self.classes, -self.counts, self.clusters))
-        return order[np.unique(self.clusters[order], return_index=True)[1]]
+    def majorities(self) -> tuple[HostArray, HostArray]:
+        """The count and class of each cluster's fullest cell; the first class on a tie."""
+        n_classes = len(self.truth.counts)
+        least = np.zeros(len(self.labels.counts), np.int64)
+        np.minimum.at(least, self.clusters, self.classes - self.counts * n_classes)
+        return -(least // n_classes), least % n_classes
 
 
 def _cross(truth: Any, labels: Any) -> _Crossing:
@@ -53,7 +55,7 @@ def majority_labels(truth: Any, labels: Any) -> dict[Any, Any]:
     {0: 'cat', 1: 'dog'}
     """
     crossing = _cross(truth, labels)
-    classes = crossing.truth.distinct[crossing.classes[crossing.majorities()]]
+    classes = crossing.truth.distinct[crossing.majorities()[1]]
     return dict(zip(crossing.labels.distinct.tolist(), classes.tolist(), strict=True))
 
 
@@ -70,7 +72,7 @@ def purity(truth: Any, labels: Any) -> float:
     0.6
     """
     crossing = _cross(truth, labels)
-    return float(crossing.counts[crossing.majorities()].sum() / crossing.counts.sum())
+    return float(crossing.majorities()[0].sum() / crossing.counts.sum())
 
 
 def clustering_error(truth: Any, labels: Any) -> float:
@@ -91,7 +93,8 @@ def adjusted_rand_score(truth: Any, labels: Any) -> float:
     1.0
     """
     crossing = _cross(truth, labels)
-    both, known, found = (_count_pairs(each.counts) for each in (crossing, *crossing[:2]))
+    sizes = crossing.counts, crossing.truth.counts, crossing.labels.counts
+    both, known, found = map(_count_pairs, sizes)
     if both == known == found:
         return 1.0
     pairs = _count_pairs(crossing.counts.sum(keepdims=True))

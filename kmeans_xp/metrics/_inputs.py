@@ -7,11 +7,11 @@ from typing import Any
 from kmeans_xp._backend.metric import EUCLIDEAN, Metric
 from kmeans_xp._data.checks import check_spread, check_weights
 from kmeans_xp._data.inputs import as_table
+from kmeans_xp._data.labels import encode
 from kmeans_xp._data.open import open_rows, plan_for
 from kmeans_xp._data.reading import Reading
 from kmeans_xp._data.rows import Rows
 from kmeans_xp._solver.scatter import Labelling
-from kmeans_xp.metrics._labels import encode
 
 
 @contextmanager
@@ -24,10 +24,12 @@ def open_labelled(
     if coded.codes.shape[0] != n_rows:
         raise ValueError(f"X has {n_rows} rows, but there are {coded.codes.shape[0]} labels.")
     weights = check_weights(weights, n_rows)
-    with plan_for(table, n_rows if pairs else len(coded.counts)) as plan:
+    with plan_for(table, n_rows // 2 if pairs else len(coded.counts)) as plan:
         rows = open_rows(plan, table, Reading(table.dtype, None, metric.unit, True), weights)
-        check_spread(table, rows.largest_magnitude(), table.dtype)
+        if pairs:  # They take long, so bad rows are refused first. Other scores check as they read.
+            check_spread(table, rows.largest_magnitude(), table.dtype)
         yield rows, Labelling(rows.split(coded.codes), coded.counts)
+        check_spread(table, rows.largest_magnitude(), table.dtype)
 
 
 def check_comparable(labelling: Labelling) -> None:
