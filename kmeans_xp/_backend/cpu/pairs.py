@@ -127,10 +127,13 @@ def build_pairs() -> Kernel:
         run_ends: Int64s,
         firsts: Int64s,
         length: Int,
+        mutual: Int,
         sums: Doubles,
-        mirrored: Doubles,
     ) -> None:
         """Hold each part of the table against `length` points from its one of `firsts`.
+
+        If `mutual`, the table is the points. A row then meets only those from its own square on,
+        and each distance serves both.
 
         Offsets from the origin come in tiles, each led by half their squared lengths. A cost under
         `limit` of that square has cancelled. Sums are laid out as (tiles, groups, lanes).
@@ -149,7 +152,7 @@ def build_pairs() -> Kernel:
             for top in range(start, stop, _SIDE):
                 bottom = lesser(top + _SIDE, stop)
                 list_rows(listed, top, bottom - top)
-                for left in range(begin, end, _SIDE):
+                for left in range(top if mutual and top > begin else begin, end, _SIDE):
                     right, holds = lesser(left + _SIDE, end), point_offsets.size > 0
                     others = at(pointer(point_offsets), left * (n_features + 1))
                     for row in range(top, bottom, lanes(tile)):
@@ -165,10 +168,12 @@ def build_pairs() -> Kernel:
                         _add_runs(
                             found, _LINE, left, right, runs, at(pointer(sums), row * n_groups)
                         )
+                    if not mutual or left == top:
+                        continue
                     # Transposed, the same distances serve the points too.
-                    for point in range(left, right if mirrored.size else left, lanes(tile)):
+                    for point in range(left, right, lanes(tile)):
                         gather((square, _LINE, 1, _SIDE), at(lines, point - left), strip, False)
-                        theirs = at(pointer(mirrored), point * n_groups)
+                        theirs = at(pointer(sums), point * n_groups)
                         _add_runs(strip, lanes(tile), top, bottom, runs, theirs)
 
     return pairs

@@ -1,6 +1,7 @@
 """The fused twins of `primitives.silhouette`."""
 
 import math
+from collections import deque
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from kmeans_xp._backend.cpu.simd import VECTOR_BYTES, at, pointer
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives.silhouette import joint_column
 
-_NO_MIRROR = np.empty(0)
+# Two parts make at least this much work for each other, which pays for a round of threads.
+_MEETING_WORK = 2**22
 # With fewer features, square roots take most of the time and near pairs are common.
 _LEAST_FEATURES_FOR_PRODUCTS = 6
 
@@ -23,32 +25,39 @@ def euclidean_sums(
     order, groups, run_ends = _runs(groups)
     points = np.ascontiguousarray(plan.place.take_rows(values, order))
     table = points if targets is None else targets
-    part_rows = part_length(len(table), 512 if targets is None else 128)
-    starts = np.arange(0, len(table), part_rows)
+    n_rows, pair_work = len(table), values.shape[1] + 8
+    least_rows = math.isqrt(_MEETING_WORK // pair_work) if targets is None else 0
+    part_rows = part_length(n_rows, max(least_rows, 64))
+    parts = np.arange(-(-n_rows // part_rows))
     kernel = compiled(build_pairs, values.dtype)
     width = VECTOR_BYTES // values.itemsize
-    sums = np.zeros((-(-len(table) // width), n_groups, width))
+    sums = np.zeros((-(-n_rows // width), n_groups, width))
     fixed = points.ravel(), *_products(points, targets), groups.ravel(), groups.shape[1], n_groups
 
-    def measure(firsts: HostArray, length: int, mirrored: HostArray = _NO_MIRROR) -> None:
-        arguments = *fixed, run_ends, firsts, length, sums.ravel(), mirrored.ravel()
-        run(plan, kernel, table, part_rows, length * (values.shape[1] + 8), *arguments)
-
-    def by_row() -> HostArray:
-        return sums.transpose(0, 2, 1).reshape(-1, n_groups)[: len(table)]
+    def measure(firsts: HostArray, length: int) -> None:
+        arguments = *fixed, run_ends, firsts, length, int(targets is None), sums.ravel()
+        run(plan, kernel, table, part_rows, length * pair_work, *arguments)
 
     if targets is not None:
-        measure(np.zeros_like(starts), len(points))
-        return by_row()
-    # In each round every part meets another, so that no two threads add to the same sums.
-    mirrored = np.zeros_like(sums)
-    for shift in range(len(starts) // 2 + 1):
-        meet_twice = 2 * shift % len(starts) == 0
-        measure(np.roll(starts, -shift), part_rows, _NO_MIRROR if meet_twice else mirrored)
-    sums += mirrored
-    del mirrored
-    found = np.empty((len(points), n_groups))
-    found[order] = by_row()
+        measure(np.zeros_like(parts), len(points))
+        return _by_row(plan, sums, np.arange(n_rows))
+    # In each round the parts pair off, so that no two threads add to the same sums.
+    for turn in parts:
+        measure((turn - parts) % len(parts) * part_rows, part_rows)
+    return _by_row(plan, sums, order)
+
+
+def _by_row(plan: Plan, sums: HostArray, rows: HostArray) -> HostArray:
+    """Unpack the kernel's tiles of sums, whose lanes stand for these rows."""
+    n_tiles, n_groups, width = sums.shape
+    found = np.empty((len(rows), n_groups))
+
+    def unpack(tiles: slice) -> None:
+        own = rows[tiles.start * width : tiles.stop * width]
+        found[own] = sums[tiles].mT.reshape(-1, n_groups)[: len(own)]
+
+    # Overstating the bytes keeps each chunk in cache.
+    deque(plan.chunks(unpack, n_tiles, 8 * sums[0].nbytes), maxlen=0)
     return found
 
 
@@ -67,7 +76,7 @@ def _products(points: HostArray, targets: HostArray | None) -> tuple[HostArray, 
     """The kernel's `table_offsets`, `point_offsets` and `limit`."""
     if points.shape[1] < _LEAST_FEATURES_FOR_PRODUCTS:
         return points[0, :0], points[0, :0], 0.0
-    origin = np.median(points[:: 1 + len(points) // 256], axis=0)
+    origin = np.median(points[:: 1 + len(points) // 64], axis=0)
     offsets = _offset_tiles(points, origin)
     # At most a fifth of the digits may cancel.
     limit = float(np.finfo(points.dtype).eps) ** 0.2
