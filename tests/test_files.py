@@ -101,6 +101,7 @@ def test_scores_and_choose_k_read_files(tmp_path, save):
 @pytest.mark.parametrize("save", [save_npy, save_parquet, save_folder])
 def test_any_rows_can_be_read(tmp_path, monkeypatch, save):
     monkeypatch.setattr(parquet, "_BATCH_CELLS", 1)
+    monkeypatch.setattr(parquet, "_LEAST_BATCH_ROWS", 64)
     table, random = pickle.loads(pickle.dumps(scan(save(tmp_path, X)))), np.random.default_rng(0)
     for count in (1, 2, 7, 500):
         indices = random.integers(len(X), size=count)

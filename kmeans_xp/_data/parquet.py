@@ -16,10 +16,11 @@ from kmeans_xp._backend.arrays import HostArray
 from kmeans_xp._data.frames import refuse_columns
 from kmeans_xp._data.stored import File, StoredTable
 
-# A row group can be larger than memory, so it is streamed: in batches of this many cells, and
-# through a buffer of this size for each column.
-_BATCH_CELLS = 2**20
-_BUFFER_BYTES = 2**16
+# A row group can be larger than memory, so it is streamed, in batches of this many cells. Each
+# column of a batch has a fixed cost, which a wide table spreads over a least number of rows.
+_BATCH_CELLS, _LEAST_BATCH_ROWS = 2**20, 8192
+# Each column has a buffer, which need only hold a page's header.
+_BUFFER_BYTES = 2**14
 _PICK_COLUMNS = "kmeans_xp.scan(path, columns=[...]) picks columns."
 
 
@@ -94,7 +95,7 @@ class ParquetTable(StoredTable):
 
     def _batches(self, groups: Iterable[int]) -> Generator[tuple[int, Any], None, None]:
         """The rows of these row groups, in batches, each with the row number at which it ends."""
-        size, names = max(1024, _BATCH_CELLS // self.shape[1]), list(self.names)
+        size, names = max(_LEAST_BATCH_ROWS, _BATCH_CELLS // self.shape[1]), list(self.names)
         for file, indices in groupby(groups, lambda index: self._groups[index].file):
             with _open(file) as reader:
                 for index in indices:
@@ -117,13 +118,13 @@ class ParquetTable(StoredTable):
 
 def _write(batch: Any, rows: slice | HostArray, values: HostArray) -> None:
     """Copy a batch's rows to `values`. A null becomes NaN, which the check on values then names."""
-    for position, column in enumerate(batch.columns):
-        numbers = column if pa.types.is_floating(column.type) else column.cast("double", safe=False)
-        with np.errstate(over="ignore"):
-            values[:, position] = _as_numpy(numbers)[rows]
+    with np.errstate(over="ignore"):
+        for column, cells in zip(batch.columns, values.T, strict=True):
+            cells[:] = _as_numpy(column)[rows]
 
 
-def _as_numpy(numbers: Any) -> Any:
+def _as_numpy(column: Any) -> Any:
+    numbers = column if pa.types.is_floating(column.type) else column.cast("double", safe=False)
     # `to_numpy` imports pandas, which takes longer than most fits.
     return numbers.to_numpy(zero_copy_only=False) if numbers.null_count else np.from_dlpack(numbers)
 

@@ -49,11 +49,11 @@ class StoredTable(Table):
             closing(self._decode(spans)) as blocks,
             ThreadPoolExecutor(1, thread_name_prefix="kmeans_xp_reader") as reader,
         ):
-            ahead = reader.submit(next, blocks)
+            values = next(blocks)
             for _ in spans[1:]:
-                values, ahead = ahead.result(), reader.submit(next, blocks)
+                ahead = reader.submit(next, blocks)
                 yield values
-            values = ahead.result()
+                values = ahead.result()
         # Callers need not ask past the last block, so the thread has to be gone by then.
         yield values
 
