@@ -117,6 +117,18 @@ def test_a_single_cloud_under_other_metrics(metric):
     assert not choose_k(X, range(2, 6), metric=metric, random_state=0).clustered
 
 
+def test_a_table_wider_than_it_is_long(metric):
+    cloud = np.random.default_rng(0).normal(size=(60, 200))
+    assert not choose_k(cloud, range(2, 5), metric=metric, random_state=0).clustered
+    assert choose_k(groups([30, 30], 200, gap=60), [2], metric=metric, random_state=0).clustered
+
+
+def test_one_odd_row_among_equal_ones_is_a_cluster():
+    X = np.zeros((200_000, 1))
+    X[77] = 1
+    assert choose_k(X, [1, 2], silhouette=None, random_state=0).best_k == 2
+
+
 def test_scores_are_measured_after_scaling():
     frame = bundled.load_wine(as_frame=True).data
     sweep = choose_k(frame, range(2, 7), scale="standard", random_state=0)

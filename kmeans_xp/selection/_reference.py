@@ -11,13 +11,14 @@ import numpy as np
 
 from kmeans_xp._backend.arrays import HostArray, to_host
 from kmeans_xp._backend.block import Block
+from kmeans_xp._backend.metric import EUCLIDEAN, Metric
 from kmeans_xp._data.local import LocalRows
 from kmeans_xp._data.rows import Rows
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.lloyd import lloyd
 from kmeans_xp._solver.search import search
 
-# The covariance comes from a sample, as large as a quick SVD allows.
+# The covariance comes from a sample, as large as a quick decomposition allows.
 _SHAPE_ROWS = 512, 16_384
 _SHAPE_WORK = 2**29
 _REFERENCE_ROWS = 2048
@@ -41,7 +42,10 @@ def is_clustered(
     if not ks:
         return False
     size = _affordable(rows, max(_REFERENCE_ROWS, _ROWS_PER_CLUSTER * max(ks)), 2 * max(ks))
-    shape = _Shape(_sample(rows, random), keep_mean=objective.metric.unit)
+    sample = _sample(rows, random)
+    if np.all(sample == sample[0]):  # All of the inertia is in a few rows, far from the rest.
+        return True
+    shape = _Shape(sample, objective.metric)
     margin = math.exp(_LEAST_GAP + _NOISE / math.sqrt(size) / shape.dimensions ** (1 / 3))
 
     def stands_out(k: int) -> bool:
@@ -78,13 +82,13 @@ def _sample(rows: Rows, random: np.random.Generator) -> HostArray:
 
 
 class _Shape:
-    """A sample's covariance, and its mean where the metric can tell."""
+    """A sample's covariance, and its mean and orientation where the metric can tell."""
 
-    def __init__(self, sample: HostArray, keep_mean: bool) -> None:
+    def __init__(self, sample: HostArray, metric: Metric) -> None:
         mean = sample.mean(axis=0)
-        _, lengths, self._axes = np.linalg.svd(sample - mean, full_matrices=False)
-        self._spreads, self._mean = lengths / math.sqrt(len(sample)), mean * keep_mean
-        variances = (lengths / lengths[0]) ** 2 if lengths[0] else np.ones(1)
+        self._spreads, self._axes = _principal_axes(sample - mean)
+        self._mean, self._turns = mean * metric.unit, metric != EUCLIDEAN
+        variances = (self._spreads / self._spreads.max()) ** 2
         self.dimensions = float(variances.sum() ** 2 / (variances @ variances))
         """How many equal axes the variance is in effect spread over."""
 
@@ -96,5 +100,17 @@ class _Shape:
         yield self._stretch(random.normal(size=(size, n_axes)))
 
     def _stretch(self, noise: HostArray) -> HostArray:
-        standard = (noise - noise.mean(axis=0)) / noise.std(axis=0)
-        return np.asarray(standard * self._spreads @ self._axes + self._mean)
+        noise -= noise.mean(axis=0)
+        noise *= self._spreads / noise.std(axis=0)
+        return noise @ self._axes + self._mean if self._turns else noise
+
+
+def _principal_axes(offsets: HostArray) -> tuple[HostArray, HostArray]:
+    """The deviation along each axis that has one, and those axes. An SVD is five times slower."""
+    unit = np.abs(offsets).max()
+    scaled, is_tall = offsets / unit, len(offsets) >= offsets.shape[1]
+    squares, vectors = np.linalg.eigh(scaled.T @ scaled if is_tall else scaled @ scaled.T)
+    kept = squares > 1e-12 * squares[-1]
+    lengths, vectors = np.sqrt(squares[kept]), vectors.T[kept]
+    axes = vectors if is_tall else vectors @ scaled / lengths[:, None]
+    return lengths * (unit / math.sqrt(len(offsets))), axes
