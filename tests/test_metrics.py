@@ -223,6 +223,22 @@ def test_text_labels_come_back_sorted(hold):
     assert list(majorities.items()) == [("a", "x"), ("b", "w"), ("c", "y")]
 
 
+def test_times_come_back_as_times():
+    days = np.array(["2024-01-01", "2025-01-01"], "datetime64[ns]")
+    assert metrics.majority_labels(days, pd.Series(days[::-1])) == {
+        days[0]: days[1],
+        days[1]: days[0],
+    }
+
+
+def test_labels_from_a_dask_frame():
+    import dask.dataframe as dd
+
+    frame = dd.from_pandas(pd.DataFrame({"x": SIX[:, 0], "id": HALVES, "kind": list("bbbaaa")}), 2)
+    for labels in (frame["id"], frame["id"].to_dask_array(), frame["kind"]):
+        assert metrics.inertia(frame[["x"]], labels) == 4
+
+
 def test_strings_with_one_hash_stay_apart():
     # The two Thue-Morse words collide under every polynomial hash of 64 bits.
     words = ["".join(pair[n.bit_count() % 2] for n in range(2048)) for pair in ("ab", "ba")]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeans_xp._backend.arrays import Array, HostArray, Place, is_array, to_host, without_gradient
+from kmeans_xp._data.inputs import is_dask
 
 
 class Coded(NamedTuple):
@@ -19,6 +20,10 @@ class Coded(NamedTuple):
 
 
 def encode(labels: Any, name: str = "labels") -> Coded:
+    if is_dask(labels):
+        from kmeans_xp._data.dask_table import with_known_chunks
+
+        labels = with_known_chunks(labels) if is_array(labels) else labels.compute()
     if (numbered := _number_series(labels)) is not None:
         return _in_order(*numbered, name)
     values = _as_vector(labels, name)

@@ -56,7 +56,12 @@ def majority_labels(truth: Any, labels: Any) -> dict[Any, Any]:
     """
     crossing = _cross(truth, labels)
     classes = crossing.truth.distinct[crossing.majorities()[1]]
-    return dict(zip(crossing.labels.distinct.tolist(), classes.tolist(), strict=True))
+    return dict(zip(_items(crossing.labels.distinct), _items(classes), strict=True))
+
+
+def _items(labels: HostArray) -> list[Any]:
+    # `tolist` would turn times in nanoseconds into integers.
+    return list(labels if labels.dtype.name.endswith("[ns]") else labels.tolist())
 
 
 def purity(truth: Any, labels: Any) -> float:
