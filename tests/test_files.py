@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_xp import KMeans, choose_k, config_context, metrics, scan
-from kmeans_xp._data import parquet
+from kmeans_xp._data import npy, parquet
 from tests import oracle
 
 X = oracle.blobs(3000, 4, 5, spread=1.5)
@@ -102,6 +102,7 @@ def test_scores_and_choose_k_read_files(tmp_path, save):
 def test_any_rows_can_be_read(tmp_path, monkeypatch, save):
     monkeypatch.setattr(parquet, "_BATCH_CELLS", 1)
     monkeypatch.setattr(parquet, "_LEAST_BATCH_ROWS", 64)
+    monkeypatch.setattr(npy, "_STRETCH_BYTES", 3000)
     table, random = pickle.loads(pickle.dumps(scan(save(tmp_path, X)))), np.random.default_rng(0)
     for count in (1, 2, 7, 500):
         indices = random.integers(len(X), size=count)
@@ -117,6 +118,15 @@ def test_a_row_group_is_read_in_batches(tmp_path):
     table, indices = scan(tmp_path / "one.parquet"), np.array([299_999, 0, 262_144, 262_143])
     assert_array_equal(table.take(indices), values[indices])
     assert_array_equal(table.read(262_000, 263_000), values[262_000:263_000])
+
+
+def test_a_few_columns_of_a_wide_file_are_mapped_in_stretches(tmp_path, monkeypatch):
+    monkeypatch.setattr(npy, "_STRETCH_BYTES", X[:100].nbytes)
+    table, lengths = scan(save_npy(tmp_path, X), [2]), []
+    copy = table._copy
+    table._copy = lambda rows, *rest: (lengths.append(len(X[rows])), copy(rows, *rest))
+    assert_array_equal(whole(table), X[:, [2]])
+    assert max(lengths) <= 101
 
 
 def test_scan_picks_columns_and_a_type(tmp_path):
@@ -257,7 +267,7 @@ def test_a_table_that_fits_the_budget_is_decoded_once(tmp_path, monkeypatch):
 
 def test_the_next_block_is_read_while_the_caller_works(tmp_path):
     table, second = scan(save_npy(tmp_path, X)), threading.Event()
-    table._copy = lambda rows: second.set() if rows.start else X[rows]
+    table._copy = lambda rows, *_: rows.start and second.set()
     blocks = table.read_spans([(0, 10), (10, 20)])
     next(blocks)
     assert second.wait(30)

@@ -32,6 +32,7 @@ class NpyTable(StoredTable):
             if not (is_position and -width <= column < width):
                 raise ValueError(f"{path} has the columns 0 to {width - 1}, and no {column!r}.")
         self._columns = columns
+        self._stretch_rows = 1 + _STRETCH_BYTES // max(1, width * self._stored.itemsize)
         self.shape = n_rows, width if columns is None else len(columns)
         single = self._stored.kind == "f" and self._stored.itemsize == 4
         self.dtype = dtype or ("float32" if single else "float64")
@@ -46,23 +47,27 @@ class NpyTable(StoredTable):
             )
 
     def _decode(self, spans: Sequence[tuple[int, int]]) -> Generator[HostArray, None, None]:
-        return (self._copy(slice(start, stop)) for start, stop in spans)
+        for start, stop in spans:
+            values = np.empty((stop - start, self.shape[1]), self.dtype, self._order)
+            for first in range(start, stop, self._stretch_rows):
+                last = min(first + self._stretch_rows, stop)
+                self._copy(slice(first, last), values, slice(first - start, last - start))
+            yield values
 
     def take(self, indices: HostArray) -> HostArray:
-        taken = np.empty((len(indices), self.shape[1]), self.dtype)
-        edges = self.edges(1 + _STRETCH_BYTES // (self._stored_shape[1] * self._stored.itemsize))
+        values = np.empty((len(indices), self.shape[1]), self.dtype)
+        edges = self.edges(self._stretch_rows)
         for stretch, positions, rows in split_indices(edges, indices):
-            taken[positions] = self._copy(edges[stretch] + rows)
-        return taken
+            self._copy(edges[stretch] + rows, values, positions)
+        return values
 
-    def _copy(self, rows: slice | HostArray) -> HostArray:
+    def _copy(self, rows: slice | HostArray, values: HostArray, places: slice | HostArray) -> None:
         (file,) = self._files
         file.check_unchanged()
         layout = self._offset, self._stored_shape, self._order
-        mapped = np.memmap(file.path, self._stored, "r", *layout)
-        values = mapped[rows] if self._columns is None else mapped[rows][:, self._columns]
+        stored = np.memmap(file.path, self._stored, "r", *layout)[rows]
         with np.errstate(over="ignore"):  # The check on values names the cell.
-            return np.array(values, self.dtype)
+            values[places] = stored if self._columns is None else stored[:, self._columns]
 
     def locate(self, row: int, column: int | None = None) -> str:
         if column is not None and self._columns is not None:
