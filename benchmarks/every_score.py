@@ -132,7 +132,9 @@ def contenders(name):
 
 
 def main():
-    options, targets = parser(__doc__).parse_args(), Targets()
+    arguments = parser(__doc__)
+    arguments.set_defaults(repeats=2)
+    options, targets = arguments.parse_args(), Targets()
     warnings.simplefilter("ignore")
     scores, leads = list(contenders("150-rows")), Leads(options.repeats)
     print_heading("The peer's time / ours", *scores)

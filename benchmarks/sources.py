@@ -101,7 +101,9 @@ def one_pass(n_rows, n_features, repeats):
 
 
 def main():
-    options, targets = parser(__doc__).parse_args(), Targets()
+    arguments = parser(__doc__)
+    arguments.set_defaults(repeats=2)
+    options, targets = arguments.parse_args(), Targets()
     if options.only != ["pass"]:
         leads = Leads(options.repeats)
         print_heading("Loading and scikit-learn / ours", *CALLS)
