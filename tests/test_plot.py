@@ -68,6 +68,14 @@ def test_the_projection_is_pca_after_the_models_scaling():
     np.testing.assert_allclose(np.abs(points(ax).get_offsets()), np.abs(expected), atol=1e-8)
 
 
+def test_a_wide_table_gets_its_principal_plane():
+    X = blobs(300) * 1e100
+    ax = plot.clusters(KMeans(3).fit(X), X)
+    pca = PCA(2, svd_solver="full").fit(X)
+    np.testing.assert_allclose(np.abs(points(ax).get_offsets()), np.abs(pca.transform(X)), 1e-6)
+    assert f"{pca.explained_variance_ratio_[1]:.0%}" in ax.get_ylabel()
+
+
 def test_thinning_keeps_a_rare_cluster():
     X = np.vstack([blobs(n_rows=30_000), [[900, 900]] * 3])
     ax = plot.clusters(KMeans(4, random_state=0).fit(X), X, max_points=300)
@@ -88,6 +96,17 @@ def test_boundaries_lie_between_centres_under_the_metric(metric, order):
         distances = np.sort(np.linalg.norm(on_lines[:, None] - centers, order, axis=2))
         assert len(on_lines) > 100
         assert np.abs(distances[:, 1] - distances[:, 0]).max() < 0.1
+
+
+@pytest.mark.parametrize("k", [1, 3, 60])
+def test_every_row_lies_in_a_region_of_its_own_colour(k):
+    X = np.random.default_rng(0).random((300, 2))
+    model = KMeans(k, init=X[:k], history=True).fit(X)
+    ax = plot.step(model, X, 1)
+    regions = next(c for c in ax.collections if c.get_zorder() == 0)
+    inside = np.array([path.contains_points(X) for path in regions.get_paths()])
+    same = regions.get_facecolors()[inside.argmax(axis=0), :3] == points(ax).get_facecolors()[:, :3]
+    assert np.mean(same.all(axis=1) & (inside.sum(axis=0) == 1)) > 0.99
 
 
 @pytest.mark.parametrize("n_features", [1, 4])
@@ -116,7 +135,8 @@ def test_a_step_shows_its_own_assignment_and_moves():
 def test_the_animation_plays_and_saves(tmp_path):
     X = blobs()
     model = with_history(X)
-    animation = plot.animate(model, X, ax=plt.figure(dpi=40).gca())
+    ax = plt.figure(dpi=40).gca()
+    animation = plot.animate(model, X, ax=ax)
     animation.save(tmp_path / "fit.gif")
     with Image.open(tmp_path / "fit.gif") as gif:
         assert gif.n_frames == len(model.history_)
@@ -124,6 +144,8 @@ def test_the_animation_plays_and_saves(tmp_path):
     assert (tmp_path / "fit.html").read_text() == animation._repr_html_()
     assert animation._repr_html_().count("data:image/png") == len(model.history_)
     assert len(list(tmp_path.iterdir())) == 2
+    last = plot.step(model, X, -1)
+    assert len(ax.get_children()) == len(last.get_children())  # earlier frames left nothing
 
 
 def test_sweep():
@@ -162,7 +184,23 @@ def test_names_are_plain_text():
     assert [scatter.get_xlabel(), scatter.get_ylabel()] == names
     assert [tick.get_text() for tick in heat_map.get_yticklabels()] == names
     expected = (model.cluster_centers_ - frame.mean().values) / frame.std(ddof=0).values
-    np.testing.assert_allclose(heat_map.images[0].get_array(), expected.T)
+    np.testing.assert_allclose(heat_map.collections[0].get_array(), expected.T)
+
+
+@pytest.mark.parametrize("font_size", [10, 16])
+def test_no_label_is_cut_off(font_size):
+    frame = pd.DataFrame(blobs() * 3e-5, columns=["W" * 50, "b"])
+    model = KMeans(3, scale="standard", random_state=0).fit(frame)
+    with plt.rc_context({"font.size": font_size}):
+        for ax in (
+            plot.clusters(KMeans(3).fit(frame.values), frame.values, max_points=100),
+            plot.centers(model),
+            plot.centers(KMeans(3).fit(frame)),
+            plot.silhouette(frame, np.repeat(["a long name for a group", "b"], 75)),
+        ):
+            drawn, page = ax.figure.get_tightbbox(), ax.figure.bbox_inches
+            assert page.contains(*drawn.min)
+            assert page.contains(*drawn.max)
 
 
 def test_a_wide_heat_map_shows_the_features_that_differ():

@@ -84,11 +84,11 @@ def report(
 def _draw_sizes(ax: Any, sizes: Any) -> None:
     clusters = np.arange(len(sizes))
     bars = ax.bar(clusters, sizes, color=palette(len(sizes)))
+    open_frame(ax)
     if len(sizes) <= 20:
         ax.bar_label(bars, fmt="{:,.0f}", fontsize="small")
         ax.set_xticks(clusters)
     ax.set(xlabel="cluster", ylabel="rows")
-    open_frame(ax)
 
 
 def _image(
@@ -102,7 +102,7 @@ def _image(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the table still shows the name
         draw(figure.subplots(*grid))
-        figure.savefig(picture, format="png", dpi=150, bbox_inches="tight")
+        figure.savefig(picture, format="png", dpi=150)
     data = base64.b64encode(picture.getvalue()).decode()
     width = round(96 * inches[0])
     return f'<img alt="{description}" width="{width}" src="data:image/png;base64,{data}">'

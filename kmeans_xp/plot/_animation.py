@@ -18,3 +18,8 @@ class Animation(FuncAnimation):
         else:
             writer = "pillow" if writer is None and suffix == ".gif" else writer
             super().save(filename, writer, *args, **options)
+
+    def _post_draw(self, *frame: Any) -> None:
+        """A writer draws each frame itself, so matplotlib would draw it twice."""
+        if not self._fig.canvas.is_saving():  # type: ignore[attr-defined]
+            super()._post_draw(*frame)  # type: ignore[misc]

@@ -1,22 +1,23 @@
 """Rows, centres and boundaries on a plane."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kmeans_xp._extras import require
+from kmeans_xp.plot._regions import Regions
 from kmeans_xp.plot._scene import Scene
-from kmeans_xp.plot._style import INK, MUTED, PLAIN, new_axes, open_frame, palette
+from kmeans_xp.plot._style import INK, MUTED, PLAIN, new_axes, open_frame, palette, set_title
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from kmeans_xp.plot._animation import Animation
 
-_GRID = 300
-_GRID_BLOCK_CELLS = 2_000_000
+_SPECK = 4  # the area of the smallest marker, in square points
 _MAX_NUMBERED = 40
 
 
@@ -80,7 +81,7 @@ def boundaries(
         centers, title = state.centers, f"Boundaries at step {step}"
     ax = ax or new_axes()
     _frame(ax, scene, [centers])
-    _draw_regions(ax, scene, state, centers.shape[0], filled=True)
+    _draw_regions(ax, Regions.of(ax, scene, state, centers.shape[0]))
     _draw(ax, scene, scene.ask(state.predict, scene.rows), centers)
     sliced = ", on the principal plane" if scene.rows.shape[1] > 2 else ""
     _title(ax, scene, f"{title}, {model.metric_} distance{sliced}")
@@ -110,7 +111,7 @@ def step(
     i = _step_number(model, i)
     scene = Scene.of(model, X, max_points)
     ax = ax or new_axes()
-    _draw_step(ax, scene, model.history_, i)
+    _step_drawer(ax, scene, model.history_)(i)
     return ax
 
 
@@ -145,16 +146,19 @@ def animate(
     pyplot = require("matplotlib.pyplot", "plot")
     from kmeans_xp.plot._animation import Animation
 
+    draw_step, standing = _step_drawer(axes, scene, model.history_), set(axes.get_children())
+
     def draw(i: int) -> None:
-        axes.clear()
-        _draw_step(axes, scene, model.history_, i)
+        for artist in set(axes.get_children()) - standing:  # `clear` would rebuild the ticks, too
+            artist.remove()
+        draw_step(i)
 
     frames = list(range(last + 1))
     if len(frames) > max_frames:
         frames = sorted({*(np.geomspace(last + 1, 1, max_frames).round().astype(int) - 1).tolist()})
     if ax is None and "inline" in pyplot.get_backend():
         pyplot.close(axes.figure)  # or a notebook shows a still beside the player
-    return Animation(axes.figure, draw, frames, interval=interval)
+    return Animation(axes.figure, draw, frames, init_func=list, interval=interval)
 
 
 def _step_number(model: Any, i: int) -> int:
@@ -174,26 +178,29 @@ def _frame(ax: "Axes", scene: Scene, center_sets: Sequence[Any]) -> None:
     ax.set_ylim(low[1] - margin[1], high[1] + margin[1])
     ax.set_xlabel(scene.plane.axis_names[0], **PLAIN)
     ax.set_ylabel(scene.plane.axis_names[1], **PLAIN)
+    open_frame(ax)
     if scene.rows.shape[1] == 1:
         ax.set_yticks([])
-    open_frame(ax)
 
 
 def _title(ax: "Axes", scene: Scene, title: str) -> None:
     if len(scene.rows) < scene.n_rows:
         title += f"\n({len(scene.rows):,} of {scene.n_rows:,} rows shown)"
-    ax.set_title(title, fontsize="medium")
+    set_title(ax, title)
 
 
 def _draw(ax: "Axes", scene: Scene, labels: NDArray[Any], centers: Any) -> None:
     xs, ys = scene.plane.project(centers).T
     colors = palette(len(xs))
-    size = float(np.clip(350 / np.sqrt(len(labels)), 4, 24))
+    size = float(np.clip(350 / np.sqrt(len(labels)), _SPECK, 24))
     ax.scatter(
         scene.points[:, 0],
         scene.points[:, 1],
         s=size,
         c=colors[labels],
+        marker="s"
+        if size == _SPECK
+        else "o",  # at that size a square looks the same, and is quicker
         alpha=0.7,
         linewidths=0,
         zorder=2,
@@ -206,58 +213,47 @@ def _draw(ax: "Axes", scene: Scene, labels: NDArray[Any], centers: Any) -> None:
             ax.text(x, y, str(j), ha="center", va="center_baseline", size=7.5, color=INK, zorder=7)
 
 
-def _draw_step(ax: "Axes", scene: Scene, history: Sequence[Any], i: int) -> None:
-    now = history[i]
-    n_clusters = now.centers.shape[0]
-    flat = scene.rows.shape[1] <= 2
+def _step_drawer(ax: "Axes", scene: Scene, history: Sequence[Any]) -> Callable[[int], None]:
+    """Frame `ax` for the whole history, and give a function that draws one step of it."""
     _frame(ax, scene, [state.centers for state in history])
-    if flat:
-        _draw_regions(ax, scene, now, n_clusters, filled=True)
-    _draw(ax, scene, scene.ask(now.predict, scene.rows), now.centers)
-    title = f"Start: inertia {now.inertia:,.6g}"
-    if i > 0:
-        before = history[i - 1]
-        old, new = scene.plane.project(before.centers), scene.plane.project(now.centers)
+    flat = scene.rows.shape[1] <= 2
+
+    @lru_cache(maxsize=2)
+    def regions(i: int) -> Regions:
+        return Regions.of(ax, scene, history[i], history[i].centers.shape[0])
+
+    def draw(i: int) -> None:
+        now = history[i]
+        title = f"Start: inertia {now.inertia:,.6g}"
+        if i > 0:
+            if flat:
+                regions(i - 1).outline(ax, colors=MUTED, linestyles="dashed", linewidths=0.8)
+            _draw_moves(ax, *map(scene.plane.project, (history[i - 1].centers, now.centers)))
+            title = (
+                f"Step {i} of {len(history) - 1}: inertia {now.inertia:,.6g}, "
+                f"labels changed: {now.n_changed:,}"
+            )
         if flat:
-            _draw_regions(ax, scene, before, n_clusters, filled=False)
-        ax.scatter(old[:, 0], old[:, 1], s=70, facecolors="white", edgecolors=INK, zorder=4)
+            _draw_regions(ax, regions(i))
+        _draw(ax, scene, scene.ask(now.predict, scene.rows), now.centers)
+        _title(ax, scene, title)
+
+    return draw
+
+
+def _draw_moves(ax: "Axes", old: NDArray[Any], new: NDArray[Any]) -> None:
+    few = len(old) <= _MAX_NUMBERED
+    size = 70 if few else 12
+    ax.scatter(old[:, 0], old[:, 1], s=size, facecolors="white", edgecolors=INK, zorder=4)
+    if few:
         for start, end in zip(old, new, strict=True):
             arrow = {"arrowstyle": "-|>", "color": INK, "shrinkA": 4, "shrinkB": 7}
             ax.annotate("", end, start, arrowprops=arrow, zorder=3)
-        title = (
-            f"Step {i} of {len(history) - 1}: inertia {now.inertia:,.6g}, "
-            f"labels changed: {now.n_changed:,}"
-        )
-    _title(ax, scene, title)
+    else:  # one line with gaps, since every arrow takes as long as a hundred rows
+        path = np.stack([old, new, np.full_like(old, np.nan)], axis=1).reshape(-1, 2)
+        ax.plot(path[:, 0], path[:, 1], color=INK, linewidth=0.8, zorder=3)
 
 
-def _draw_regions(ax: "Axes", scene: Scene, state: Any, n_clusters: int, *, filled: bool) -> None:
-    xs, ys = np.linspace(*ax.get_xlim(), _GRID), np.linspace(*ax.get_ylim(), _GRID)
-    grid = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
-    blocks = np.array_split(grid, 1 + len(grid) * scene.rows.shape[1] // _GRID_BLOCK_CELLS)
-
-    def on_grid(method: Any) -> NDArray[Any]:
-        results = np.concatenate([scene.ask(method, scene.plane.lift(block)) for block in blocks])
-        return results.reshape(_GRID, _GRID, *results.shape[1:])
-
-    labels = on_grid(state.predict)
-    if filled:
-        extent = xs[0], xs[-1], ys[0], ys[-1]
-        image = palette(n_clusters)[labels]
-        ax.imshow(image, alpha=0.15, extent=extent, origin="lower", aspect="auto", zorder=0)
-    winners = np.unique(labels)
-    if len(winners) == 1 or n_clusters > _MAX_NUMBERED:
-        return
-    # A region ends where its centre's lead over the next falls to zero. Unlike the labels,
-    # that lead can be interpolated between grid points, so the lines come out smooth.
-    distances = on_grid(state.transform)
-    nearest, second = np.moveaxis(np.partition(distances, 1)[..., :2], -1, 0)
-    color, dashes = (INK, "solid") if filled else (MUTED, "dashed")
-    for j in winners[:-1]:
-        lead = np.where(labels == j, second, nearest) - distances[..., j]
-        tied = np.where(labels == j, 1, -1) * np.finfo(np.float32).tiny
-        # Each line is drawn from its lower-numbered side only, or two sets of dashes would merge.
-        lead = np.ma.masked_where(labels < j, lead + tied)
-        ax.contour(
-            xs, ys, lead, levels=[0], colors=color, linestyles=dashes, linewidths=0.8, zorder=1
-        )
+def _draw_regions(ax: "Axes", regions: Regions) -> None:
+    regions.fill(ax)
+    regions.outline(ax, colors=INK, linewidths=0.8 if regions.n_clusters <= _MAX_NUMBERED else 0.3)

@@ -15,7 +15,9 @@ from kmeans_xp.plot._style import feature_names
 Floats = NDArray[np.float64]
 
 _MIN_PER_CLUSTER = 20
-_MAX_PCA_CELLS = 2_000_000
+_MAX_PCA_CELLS = 1_000_000
+_PCA_WIDTH = 24
+_PCA_ROUNDS = 4
 
 
 def thin(labels: NDArray[Any], max_points: int) -> NDArray[np.intp]:
@@ -24,13 +26,35 @@ def thin(labels: NDArray[Any], max_points: int) -> NDArray[np.intp]:
         raise ValueError(f"max_points must be at least 1, got {max_points}.")
     if len(labels) <= max_points:
         return np.arange(len(labels))
-    _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    floor = max(1, min(_MIN_PER_CLUSTER, max_points // len(sizes)))
-    quotas = np.minimum(sizes, np.maximum(floor, sizes * max_points // len(labels)))
-    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
     rng = np.random.default_rng(0)
-    picks = [rng.choice(m, quota, replace=False) for m, quota in zip(members, quotas, strict=True)]
-    return np.sort(np.concatenate(picks))
+    picks = rng.choice(len(labels), max_points, replace=False)
+    sizes = np.bincount(labels)
+    floor = max(1, min(_MIN_PER_CLUSTER, max_points // len(sizes)))
+    is_scarce = np.bincount(labels[picks], minlength=len(sizes)) < np.minimum(floor, sizes)
+    if is_scarce.any():  # draw these clusters again, up to the floor
+        members = rng.permutation(np.flatnonzero(is_scarce[labels]))
+        members = members[np.argsort(labels[members], kind="stable")]
+        ranks = np.arange(len(members)) - np.searchsorted(labels[members], labels[members])
+        picks = np.concatenate([picks[~is_scarce[labels[picks]]], members[ranks < floor]])
+    return np.sort(picks)
+
+
+def _principal_axes(centred: Floats) -> tuple[Floats, Floats]:
+    """The first two axes and their shares of the variance, by subspace iteration.
+
+    Up to `_PCA_WIDTH` columns it is exact. A whole SVD of a wide table takes ten times as long.
+    """
+    centred = centred / (np.abs(centred).max() or 1)
+    n_features = centred.shape[1]
+    if n_features > _PCA_WIDTH < len(centred):
+        rows = np.random.default_rng(0).standard_normal((_PCA_WIDTH, n_features))
+        for _ in range(_PCA_ROUNDS):
+            rows = np.linalg.qr(centred @ np.linalg.qr(rows.T).Q).Q.T @ centred
+    else:
+        rows = centred
+    axes = np.linalg.svd(rows, full_matrices=len(rows) < 2).Vh[:2]
+    axes *= np.sign(axes[[0, 1], np.abs(axes).argmax(axis=1)])[:, None]
+    return axes, np.square(centred @ axes.T).sum(axis=0) / (np.vdot(centred, centred) or 1)
 
 
 @dataclass(frozen=True)
@@ -41,7 +65,7 @@ class Plane:
     directions: Floats
     axis_names: Sequence[str] = ()
     shift: Floats | float = 0.0
-    scales: Floats | float = 1.0
+    scales: Floats | None = None
     on_sphere: bool = False
 
     @classmethod
@@ -56,21 +80,23 @@ class Plane:
             plane = replace(plane, shift=model.feature_means_, scales=model.feature_scales_)
         seen = plane._embed(rows[:: 1 + rows.size // _MAX_PCA_CELLS])
         origin = seen.mean(axis=0)
-        _, spread, axes = np.linalg.svd(seen - origin, full_matrices=len(seen) < 2)
-        axes = axes[:2] * np.sign(axes[[0, 1], np.abs(axes[:2]).argmax(axis=1)])[:, None]
-        variances = np.append(spread / (spread[0] or 1), 0) ** 2
-        shares = variances / (variances.sum() or 1)
+        axes, shares = _principal_axes(seen - origin)
         names = [f"principal component {i + 1} ({shares[i]:.0%} of variance)" for i in (0, 1)]
         return replace(plane, origin=origin, directions=axes, axis_names=names)
 
     def project(self, rows: Any) -> Floats:
-        return (self._embed(to_host(rows).astype(np.float64)) - self.origin) @ self.directions.T
+        seen = self._embed(np.asarray(to_host(rows), np.float64))
+        return (seen - self.origin) @ self.directions.T
 
     def lift(self, points: Floats) -> Floats:
-        return (self.origin + points @ self.directions) * self.scales + self.shift
+        scales = 1 if self.scales is None else self.scales
+        rows = points @ (self.directions * scales)
+        rows += self.origin * scales + self.shift
+        return rows
 
     def _embed(self, rows: Floats) -> Floats:
-        rows = (rows - self.shift) / self.scales
+        if self.scales is not None:
+            rows = (rows - self.shift) / self.scales
         return rows / np.linalg.norm(rows, axis=1, keepdims=True) if self.on_sphere else rows
 
 
@@ -88,7 +114,7 @@ class Scene:
         table = as_table(X)
         labels = to_host(model.predict(table))
         chosen = thin(labels, max_points)
-        rows = to_host(table.take(chosen)).astype(np.float64)
+        rows = np.asarray(to_host(table.take(chosen)), np.float64)
         plane = Plane.through(model, rows)
         points = plane.project(rows)
         if rows.shape[1] == 1:  # spread a single column's rows out, so that density shows

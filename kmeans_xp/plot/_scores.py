@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kmeans_xp._backend.arrays import to_host
 from kmeans_xp._data.labels import encode
@@ -20,6 +21,7 @@ from kmeans_xp.plot._style import (
     new_axes,
     open_frame,
     palette,
+    set_title,
     shorten,
 )
 
@@ -36,6 +38,7 @@ _TITLES = {
 }
 _ALWAYS_FALLING = ("inertia", "distortion")
 _PROFILE_STEPS = 300
+_MAX_WRITTEN = 20  # clusters in a heat map that still has room for its numbers
 _MAX_DEVIATIONS = 3  # or one cluster of outliers would leave all the others pale
 
 
@@ -67,7 +70,7 @@ def sweep(sweep: Any, *, scores: str | Sequence[str] | None = None, ax: Any = No
     if ax is None:
         n_rows = math.ceil(len(names) / 3)
         n_columns = math.ceil(len(names) / n_rows)
-        ax = new_axes(4.2 * n_columns, 3.2 * n_rows, nrows=n_rows, ncols=n_columns)
+        ax = new_axes((4.2 * n_columns, 3.2 * n_rows), (n_rows, n_columns))
     axes = np.ravel(ax)
     if len(axes) < len(names):
         raise ValueError(f"{len(names)} scores need {len(names)} Axes, but ax holds {len(axes)}.")
@@ -94,10 +97,10 @@ def _draw_score(ax: "Axes", sweep: Any, name: str) -> None:
     if (vote := sweep.votes.get("elbow" if name == "inertia" else name)) is not None:
         ring: dict[str, Any] = {"markersize": 11, "markerfacecolor": "none", "color": INK}
         ax.plot([vote], values[ks == vote], "o", label="this score's vote", **ring)
-    ax.set_title(title, fontsize="medium")
+    open_frame(ax)
+    set_title(ax, title)
     ax.set_xlabel("k")
     ax.set_xticks(ks[:: math.ceil(len(ks) / 15)])
-    open_frame(ax)
 
 
 def silhouette(
@@ -119,26 +122,31 @@ def silhouette(
     """
     values = to_host(silhouette_samples(X, labels, metric=metric))
     coded = encode(labels)
-    names, codes = coded.distinct, to_host(coded.codes)
-    ax = ax or new_axes()
-    gap = 0.15 * len(values) / len(names)
-    top, middles = 0.0, []
-    for code, color in enumerate(palette(len(names))):
-        members = values[codes == code]
-        shares = np.linspace(0, 1, _PROFILE_STEPS)
-        profile = np.quantile(members, 1 - shares, method="inverted_cdf")
-        ax.fill_betweenx(top + shares * len(members), profile, color=color, linewidth=0.5)
-        middles.append(top + len(members) / 2)
-        top += len(members) + gap
-    every = math.ceil(len(names) / 30)
-    ax.set_yticks(middles[::every], [shorten(str(name)) for name in names[::every]], **PLAIN)
-    ax.set_ylim(top, -gap)
+    every = math.ceil(len(coded.distinct) / 30)
+    names = [shorten(str(name)) for name in coded.distinct[::every]]
+    ax = ax or new_axes(y_labels=names)
+    gap = 0.15 * len(values) / len(coded.counts)
+    tops = np.cumsum(coded.counts + gap) - coded.counts - gap
+    grouped = values[np.argsort(to_host(coded.codes), kind="stable")]
+    shapes = map(_silhouette_shape, np.split(grouped, np.cumsum(coded.counts)[:-1]), tops)
+    polygons = require("matplotlib.collections", "plot").PolyCollection
+    ax.add_collection(polygons(list(shapes), color=palette(len(tops)), linewidth=0.5))
+    ax.autoscale_view()
+    open_frame(ax)
+    ax.set_yticks((tops + coded.counts / 2)[::every], names, **PLAIN)
+    ax.set_ylim(tops[-1] + coded.counts[-1] + gap, -gap)
     ax.axvline(0, color=MUTED, linewidth=0.8)
     ax.axvline(float(values.mean()), color=INK, linestyle="--")
     ax.set(xlabel="silhouette", ylabel="cluster")
-    ax.set_title(f"Mean silhouette {values.mean():.3f}", fontsize="medium")
-    open_frame(ax)
+    set_title(ax, f"Mean silhouette {values.mean():.3f}")
     return ax
+
+
+def _silhouette_shape(values: NDArray[Any], top: float) -> NDArray[Any]:
+    """The outline of one cluster's values, from the largest down. Each row is one unit high."""
+    depths = np.linspace(0, len(values), min(_PROFILE_STEPS, 2 * len(values)))
+    widths = np.sort(values)[::-1][np.minimum(depths.astype(int), len(values) - 1)]
+    return np.column_stack([np.r_[0, widths, 0], top + np.r_[0, depths, len(values)]])
 
 
 def centers(model: Any, *, ax: "Axes | None" = None, max_features: int = 40) -> "Axes":
@@ -165,32 +173,42 @@ def centers(model: Any, *, ax: "Axes | None" = None, max_features: int = 40) -> 
     gaps = (values - means[:, None]) / (model.feature_scales_[:, None] if scaled else 1)
     shown = np.sort(np.argsort(-np.ptp(gaps, axis=1), kind="stable")[:max_features])
     n_features, n_clusters = values.shape
-    ax = ax or new_axes(*centers_size(len(shown), n_clusters))
+    names = np.take(feature_names(model), shown).tolist()
+    ax = ax or new_axes(centers_size(len(shown), n_clusters), y_labels=names, right=6.5)
 
     widest = np.abs(gaps[shown]).max() or 1
     limit = min(widest, _MAX_DEVIATIONS) if scaled else widest
-    image = ax.imshow(gaps[shown], cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+    edges = np.arange(n_clusters + 1) - 0.5, np.arange(len(shown) + 1) - 0.5
+    cells = ax.pcolormesh(*edges, gaps[shown], cmap="RdBu_r", vmin=-limit, vmax=limit)
+    ax.yaxis.set_inverted(True)
+    ticker = require("matplotlib.ticker", "plot")
     unit = "\n(standard deviations)" if scaled else ""
     ax.figure.colorbar(
-        image,
+        cells,
         ax=ax,
+        fraction=0.06,
+        pad=0.03,
         extend="both" if widest > limit else "neither",
         label=f"difference from the mean{unit}",
+        ticks=ticker.MaxNLocator(4, symmetric=True),
     )
-    if n_clusters <= 20:
+    if n_clusters <= _MAX_WRITTEN:
         for row, feature in enumerate(shown):
             for cluster, text in enumerate(format_alike(values[feature], digits=3)):
                 color = "white" if abs(gaps[feature, cluster]) > 0.6 * limit else INK
                 ax.text(cluster, row, text, ha="center", va="center", size=8, color=color)
-    names = feature_names(model)
-    ax.set_yticks(range(len(shown)), [names[j] for j in shown], **PLAIN)
-    ax.xaxis.set_major_locator(require("matplotlib.ticker", "plot").MaxNLocator(21, integer=True))
+    ax.set_yticks(range(len(shown)), names, **PLAIN)
+    ax.xaxis.set_major_locator(
+        ticker.MaxNLocator(_MAX_WRITTEN + 1 if n_clusters <= _MAX_WRITTEN else 8, integer=True)
+    )
     ax.set_xlabel("cluster")
     some = f" (the {len(shown)} of {n_features} features that differ most)"
-    ax.set_title("Centres" + (some if len(shown) < n_features else ""), fontsize="medium")
+    set_title(ax, "Centres" + (some if len(shown) < n_features else ""))
     return ax
 
 
 def centers_size(n_features: int, n_clusters: int) -> tuple[float, float]:
     """Inches that leave room for the heat map's numbers."""
-    return max(6.4, 3.5 + 0.62 * min(n_clusters, 20)), max(3.0, 1.2 + 0.26 * min(n_features, 40))
+    return max(6.4, 3.5 + 0.62 * min(n_clusters, _MAX_WRITTEN)), max(
+        3.0, 1.3 + 0.26 * min(n_features, 40)
+    )

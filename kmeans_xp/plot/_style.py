@@ -1,5 +1,6 @@
 """The figures, colours and text that all plots share."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,9 +18,37 @@ ACCENT = "#d62728"
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def new_axes(width: float = 6.4, height: float = 4.8, **grid: Any) -> Any:
+def new_axes(
+    inches: tuple[float, float] = (6.4, 4.8),
+    grid: tuple[int, int] = (1, 1),
+    y_labels: Sequence[str] = (),
+    right: float = 2,
+) -> Any:
+    """Axes on a new figure, which grows to hold `y_labels`. `right` is a margin, in font sizes.
+
+    The margins are fixed, since a layout engine would add half to the time of every drawing.
+    """
     pyplot = require("matplotlib.pyplot", "plot")
-    return pyplot.subplots(figsize=(width, height), layout="constrained", **grid)[1]
+    font = require("matplotlib.font_manager", "plot").FontProperties()
+    measure = require("matplotlib.textpath", "plot").text_to_path.get_text_width_height_descent
+    size = font.get_size_in_points()
+    longest = max((measure(label, font, False)[0] / size for label in y_labels), default=0)
+    # All in font sizes. There is room for a number such as -0.00025, and two lines of title.
+    growth = max(longest - 5, 0)
+    left, bottom, top = 7.8 + growth, 4.5, 4.2
+    panel_width = max(72 * inches[0] / size / grid[1] + growth - left - right, 10)
+    panel_height = max(72 * inches[1] / size / grid[0] - bottom - top, 10)
+    width, height = grid[1] * (left + panel_width + right), grid[0] * (bottom + panel_height + top)
+    margins = {
+        "left": left / width,
+        "right": 1 - right / width,
+        "bottom": bottom / height,
+        "top": 1 - top / height,
+        "wspace": (left + right) / panel_width,
+        "hspace": (bottom + top) / panel_height,
+    }
+    figsize = np.round([width * size / 72, height * size / 72], 2)
+    return pyplot.subplots(*grid, figsize=figsize, gridspec_kw=margins)[1]
 
 
 def palette(n_clusters: int) -> NDArray[np.float64]:
@@ -44,4 +73,11 @@ def shorten(text: str, width: int = 36) -> str:
 
 
 def open_frame(ax: "Axes") -> None:
+    """Two spines and few ticks. Ticks take most of the time of a small plot."""
     ax.spines[["top", "right"]].set_visible(False)
+    ax.locator_params(nbins=5, min_n_ticks=3)
+
+
+def set_title(ax: "Axes", title: str) -> None:
+    """At a fixed height, clear of a multiplier such as 1e6, which spares measuring the axes."""
+    ax.set_title(title, fontsize="medium", y=1, pad=14)
