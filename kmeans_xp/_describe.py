@@ -1,26 +1,47 @@
 """The column profile of a table."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Number
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeans_xp._backend.arrays import to_host
+from kmeans_xp._backend.arrays import HOST, is_array, to_host
+from kmeans_xp._backend.plan import make_plan
 from kmeans_xp._text import format_cell, html_table, text_table
 
+T = TypeVar("T")
+
+SAMPLE_SIZE = 3
+_SAMPLED_ROWS = 1000
+_THREADS_FROM_ROWS = 30_000  # shorter columns would only queue for the interpreter lock
 _LABELS = ("column", "type", "distinct", "sample", "missing")
 _STATISTICS = ("mean", "std", "min", "25%", "50%", "75%", "max")
-_SAMPLE_SIZE = 3
+
+
+class Summary(NamedTuple):
+    """One column's line of the profile."""
+
+    name: str
+    kind: str
+    n_distinct: int
+    sample: list[Any]
+    n_missing: int
+    statistics: Sequence[float] = (np.nan,) * len(_STATISTICS)
 
 
 class Profile(dict[str, list[Any]]):
     """A heading -> one entry per column. It prints as a table and suits `pandas.DataFrame`."""
 
     @classmethod
-    def of(cls, columns: Iterable[tuple[str, str, NDArray[Any], int]]) -> "Profile":
-        """Profile each (name, type, values that are present, number of rows)."""
-        rows = [_profile_column(*column) for column in columns]
+    def of(cls, summarise: Callable[[T], Summary], columns: Sequence[T], n_rows: int) -> "Profile":
+        """Summarise each column, several at a time where they are long."""
+        with make_plan(HOST, work=0) as plan:
+            # A column under way is held three times over, in eight bytes a cell.
+            at_once = plan.budget // (24 * n_rows) if n_rows >= _THREADS_FROM_ROWS else 1
+            summaries = plan.workers.map(summarise, columns, at_once)
+            rows = [(*labels, *statistics) for *labels, statistics in summaries]
         headings = _LABELS + _STATISTICS
         return cls({heading: [row[i] for row in rows] for i, heading in enumerate(headings)})
 
@@ -54,60 +75,100 @@ def describe(table: Any) -> Profile:
     >>> describe({"age": [30, 40, None]})["mean"]
     [35.0]
     """
-    return Profile.of(_columns(table))
-
-
-def _columns(table: Any) -> Iterator[tuple[str, str, NDArray[Any], int]]:
     import narwhals as nw  # slow to import, and the command has no use for it
 
     frame = nw.from_native(table, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
     if isinstance(frame, nw.DataFrame):
-        for series in frame.iter_columns():
-            values = _present(series.drop_nulls().to_numpy())
-            if series.dtype.is_numeric() and values.dtype == object:
-                values = values.astype(np.float64)
-            yield str(series.name), type(series.dtype).__name__.lower(), values, len(series)
-        return
+        return Profile.of(_of_series, list(frame.iter_columns()), len(frame))
     if not isinstance(table, Mapping):
         array = _on_host(table)
         if array.ndim != 2:
             raise ValueError(f"describe needs a table, but got an array of shape {array.shape}.")
         table = dict(enumerate(array.T))
-    for name, column in table.items():
-        cells = _on_host(column)
-        values = _present(cells)
-        kind = "string" if values.dtype.kind in "US" else values.dtype.name
-        yield str(name), kind, values, len(cells)
+    columns = [(str(name), _on_host(cells)) for name, cells in table.items()]
+    n_rows = max((cells.size for _, cells in columns), default=0)
+    return Profile.of(lambda column: summarise(*column), columns, n_rows)
+
+
+def summarise(name: str, cells: NDArray[Any], kind: str | None = None) -> Summary:
+    """A column's summary. Its `kind` is by default the type of the values that are present."""
+    values = _present(cells)
+    n_missing = cells.size - len(values)
+    kind = kind or ("string" if values.dtype.kind in "UST" else values.dtype.name)
+    if values.dtype.kind not in "biufmM" or len(values) == 0:
+        distinct = list(dict.fromkeys(values.tolist()))
+        return Summary(name, kind, len(distinct), distinct[:SAMPLE_SIZE], n_missing)
+    # One sort gives the distinct values, the quartiles and the extremes.
+    is_time = values.dtype.kind in "mM"
+    ordered = np.sort(values.view(np.int64) if is_time else values)
+    n_distinct = 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
+    sample = _first_distinct(values[:_SAMPLED_ROWS])
+    if is_time:
+        return Summary(name, kind, n_distinct, sample.astype(str).tolist(), n_missing)
+    return Summary(name, kind, n_distinct, sample.tolist(), n_missing, _statistics(ordered))
+
+
+def _of_series(series: Any) -> Summary:
+    import narwhals as nw
+
+    name, dtype = str(series.name), series.dtype
+    kind = type(dtype).__name__.lower()
+    if dtype.is_float():
+        return summarise(name, series.to_numpy(), kind)
+    present = series.drop_nulls() if series.null_count() else series
+    n_nulls = len(series) - len(present)
+    if dtype in (nw.String, nw.Categorical, nw.Enum):
+        # Its own library counts text far faster than Python could.
+        texts = present.cast(nw.String)
+        sample = texts.head(_SAMPLED_ROWS).unique(maintain_order=True).head(SAMPLE_SIZE)
+        return Summary(name, kind, texts.n_unique(), sample.to_list(), n_nulls)
+    summary = summarise(name, present.to_numpy(), kind)
+    return summary._replace(n_missing=summary.n_missing + n_nulls)
 
 
 def _on_host(values: Any) -> NDArray[Any]:
-    if isinstance(values, Sequence):
-        return np.array(values, dtype=object)
-    return values if isinstance(values, np.ndarray) else to_host(values)
+    return np.array(values, dtype=object) if isinstance(values, Sequence) else to_host(values)
 
 
 def _present(cells: NDArray[Any]) -> NDArray[Any]:
-    if isinstance(cells, np.ma.MaskedArray):
-        cells = cells.compressed()
+    """The cells that are not missing. Objects become numbers if they all are, and else text."""
+    cells = np.ma.compressed(cells)
     if cells.dtype != object:
-        return np.asarray(cells[cells == cells])  # NaN and NaT differ from themselves
-    kept = [cell for cell in cells if cell is not None and np.all(cell == cell)]
-    if all(isinstance(cell, int | float | np.number) for cell in kept):
-        return np.array(kept)
-    return np.array([str(cell) for cell in kept], dtype=object)
+        known = cells == cells  # NaN and NaT differ from themselves
+        return cells if known.all() else cells[known]
+    kept = [cell for cell in cells.tolist() if cell is not None and _equals_itself(cell)]
+    types = set(map(type, kept))
+    if not all(issubclass(kind, Number) for kind in types):
+        return np.array([str(cell) for cell in kept], dtype=object)
+    numbers = np.array(kept)
+    return numbers.astype(np.float64) if numbers.dtype == object else numbers
 
 
-def _profile_column(name: str, kind: str, values: NDArray[Any], n_rows: int) -> list[Any]:
-    statistics = [np.nan] * len(_STATISTICS)
-    if values.dtype.kind in "biuf" and len(values):
-        numbers = values.astype(np.float64)
-        with np.errstate(invalid="ignore", over="ignore"):
-            deviation = numbers.std(ddof=1) if len(numbers) > 1 else np.nan
-            quartiles = np.quantile(numbers, [0.25, 0.5, 0.75])
-            statistics = [numbers.mean(), deviation, numbers.min(), *quartiles, numbers.max()]
-    distinct = set(values) if values.dtype == object else np.unique(values)
-    first = values[:1000].astype(str) if values.dtype.kind in "mM" else values[:1000]
-    sample = list(dict.fromkeys(first.tolist()))[:_SAMPLE_SIZE]
-    return [name, kind, len(distinct), sample, n_rows - len(values), *map(float, statistics)]
+def _equals_itself(cell: Any) -> bool:
+    same = cell == cell  # pandas' NA gives no truth value, and an array gives many
+    return same is True or (is_array(same) and bool(same.all()))
+
+
+def _first_distinct(values: NDArray[Any]) -> NDArray[Any]:
+    firsts: list[Any] = []
+    while len(values) and len(firsts) < SAMPLE_SIZE:
+        firsts.append(values[0])
+        values = values[values != values[0]]
+    return np.array(firsts)
+
+
+def _statistics(ordered: NDArray[Any]) -> list[float]:
+    """Those of a sorted column, which is overwritten."""
+    numbers, last = ordered.astype(np.float64, copy=False), len(ordered) - 1
+    quantiles = []
+    for quarters in range(5):
+        below, part = divmod(quarters * last, 4)
+        low, high = numbers.item(below), numbers.item(below + (part > 0))
+        quantiles.append(low if low == high else low * (1 - part / 4) + high * (part / 4))
+    with np.errstate(invalid="ignore", over="ignore"):
+        mean = numbers.mean()
+        numbers -= mean
+        deviation = np.sqrt(np.square(numbers, out=numbers).sum() / last)
+    return [float(mean), float(deviation), *quantiles]

@@ -38,6 +38,35 @@ def test_every_kind_of_table(make):
     np.testing.assert_array_equal(profile["mean"], [2, np.nan, np.nan, np.nan])
 
 
+@pytest.mark.parametrize("make", [pd.DataFrame, lambda frame: dict(frame.items())])
+def test_the_columns_of_pandas(make):
+    frame = pd.DataFrame(
+        {
+            "flag": pd.array([True, None, False, True], dtype="boolean"),
+            "text": pd.array(["b", None, "a", "b"], dtype="string"),
+            "kind": pd.Categorical(["b", None, "a", "b"], categories=list("abc")),
+            "float": pd.array([1.5, None, 2, 1.5], dtype="Float64"),
+        }
+    )
+    profile = describe(make(frame))
+    assert profile["missing"] == [1] * 4
+    assert profile["distinct"] == [2] * 4
+    assert profile["sample"] == [[True, False], ["b", "a"], ["b", "a"], [1.5, 2]]
+
+
+def test_long_columns_are_left_as_they_were():
+    X = np.asfortranarray(np.random.default_rng(0).normal(1e9, 1, (40_001, 3)))
+    X.flags.writeable = False
+    profile = describe(X)
+    np.testing.assert_allclose(profile["std"], X.std(axis=0, ddof=1))
+    assert profile["50%"] == np.median(X, axis=0).tolist()
+
+
+def test_an_infinity_is_an_extreme():
+    profile = describe({"x": [1, 2, 3, 4, np.inf]})
+    assert [profile[name] for name in ("75%", "max")] == [[4], [np.inf]]
+
+
 def test_decimals_are_numbers():
     assert describe(pa.table({"price": [Decimal("1.5"), Decimal("2.5")]}))["mean"] == [2]
 

@@ -7,24 +7,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 import kmeans_xp
-from kmeans_xp._describe import Profile
 from kmeans_xp._extras import require
 from kmeans_xp._text import printable
 from kmeans_xp._whole_file import whole_file
 from kmeans_xp.cli import _summary
-from kmeans_xp.cli._column import Column, as_text
 from kmeans_xp.cli._features import complete_rows
 from kmeans_xp.cli._fitting import fit_model
 from kmeans_xp.cli._labelling import Labelling, label_rows, write_labels
-from kmeans_xp.cli._numbers import is_missing
 from kmeans_xp.cli._output import check_outputs
+from kmeans_xp.cli._profile import profile_table
 from kmeans_xp.cli._roles import Request, Roles, read_with_roles
 from kmeans_xp.cli._saved import Saved
 from kmeans_xp.cli._sources import Arrays, ReadOptions
@@ -42,9 +37,8 @@ def describe(arguments: Namespace) -> None:
             table.check_numbers(column)
         except ValueError as flaw:
             _say(f"Note: {flaw}")
-    profile = Profile.of((c.name, *_typed_values(table, c), table.n_rows) for c in table.columns)
     encoding = sys.stdout.encoding or "utf-8"
-    print(repr(profile).encode(encoding, "backslashreplace").decode(encoding))
+    print(repr(profile_table(table)).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def fit(arguments: Namespace) -> None:
@@ -155,18 +149,6 @@ def _write_labels(path: Path | None, table: Table, roles: Roles, labelling: Labe
         _say(f"Put an apostrophe before {cells} that a spreadsheet would run as a formula.")
     if path is not None:
         _say(f"Wrote {_summary.count(table.n_rows, 'row')} to {path}")
-
-
-def _typed_values(table: Table, column: Column) -> tuple[str, NDArray[Any]]:
-    if column.is_numeric and column.n_texts == 0:
-        values = table.numbers(column)
-        values = values[~np.isnan(values)]
-        if np.all(values == np.round(values)) and np.abs(values).max() < 2**53:
-            return "integer", values.astype(np.int64)
-        return "float", values
-    cells = as_text(table.cells(column).combine_chunks())
-    texts = cells.filter(~is_missing(cells, table.options.na)).to_numpy(zero_copy_only=False)
-    return ("date/time" if column.is_date else "text" if len(texts) else "empty"), texts
 
 
 def _show_clusters(rows: list[list[str]]) -> None:
