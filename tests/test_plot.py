@@ -158,6 +158,8 @@ def test_sweep():
     np.testing.assert_array_equal(curve.get_ydata(), sweep.scores["silhouette"])
     assert chosen.get_xdata()[0] == sweep.best_k
     assert vote.get_xdata()[0] == sweep.votes["silhouette"]
+    shared = plt.subplots(2, sharex=True, subplot_kw={"yscale": "log"})[1]
+    assert len(plot.sweep(sweep, ax=shared)) == 2
     assert len(plot.sweep(sweep, ax=plt.figure().gca())) == 1
     with pytest.raises(ValueError, match="among"):
         plot.sweep(sweep, scores="elegance")

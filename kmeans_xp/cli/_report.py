@@ -84,11 +84,11 @@ def report(
 def _draw_sizes(ax: Any, sizes: Any) -> None:
     clusters = np.arange(len(sizes))
     bars = ax.bar(clusters, sizes, color=palette(len(sizes)))
-    open_frame(ax)
     if len(sizes) <= 20:
         ax.bar_label(bars, fmt="{:,.0f}", fontsize="small")
         ax.set_xticks(clusters)
     ax.set(xlabel="cluster", ylabel="rows")
+    open_frame(ax)
 
 
 def _image(

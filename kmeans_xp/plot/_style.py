@@ -48,7 +48,10 @@ def new_axes(
         "hspace": (bottom + top) / panel_height,
     }
     figsize = np.round([width * size / 72, height * size / 72], 2)
-    return pyplot.subplots(*grid, figsize=figsize, gridspec_kw=margins)[1]
+    figure, axes = pyplot.subplots(*grid, figsize=figsize, gridspec_kw=margins)
+    for ax in figure.axes:  # ticks take most of the time of a small plot
+        ax.locator_params(nbins=5, min_n_ticks=3)
+    return axes
 
 
 def palette(n_clusters: int) -> NDArray[np.float64]:
@@ -73,9 +76,7 @@ def shorten(text: str, width: int = 36) -> str:
 
 
 def open_frame(ax: "Axes") -> None:
-    """Two spines and few ticks. Ticks take most of the time of a small plot."""
     ax.spines[["top", "right"]].set_visible(False)
-    ax.locator_params(nbins=5, min_n_ticks=3)
 
 
 def set_title(ax: "Axes", title: str) -> None:
