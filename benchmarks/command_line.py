@@ -26,7 +26,9 @@ import pandas as pd
 
 path, k = sys.argv[1], int(sys.argv[2])
 table = pd.read_csv(path) if path.endswith(".csv") else pd.read_parquet(path)
-X = table.drop(columns="id")
+X = table.drop(columns="id").select_dtypes("number")
+if X.isna().any(axis=None):
+    X = X.fillna(X.mean())
 """
 FIT = """
 import pickle
@@ -64,7 +66,7 @@ pd.DataFrame({"id": table["id"], "Predicted": labels}).to_csv("labels.csv", inde
 """
 # Each job's command and script.
 JOBS = {
-    "describe": ("describe {table}", READ + "print(table.describe().T.to_string())"),
+    "describe": ("describe {table}", READ + "print(table.describe(include='all').T)"),
     "fit": ("fit {table} -k {k} --save model.npz -o labels.csv", READ + FIT + WRITE),
     "predict": ("predict model.npz {table} -o labels.csv", READ + PREDICT + WRITE),
     "fit, choosing k": ("fit {table} -o labels.csv", READ + CHOOSE + WRITE),
@@ -79,6 +81,7 @@ FILES = {
     "stand-in.csv": (98_000, 29, 7, ["fit", "fit, choosing k"]),
     "tall.csv": (1_200_000, 8, 10, ["describe", "fit", "predict"]),
     "tall.parquet": (1_200_000, 8, 10, ["describe", "fit", "predict"]),
+    "mixed.csv": (1_000_000, 6, 10, ["describe", "fit"]),
     "wide.csv": (4_000, 1_500, 12, ["describe", "fit"]),
     "wide.parquet": (4_000, 1_500, 12, ["describe", "fit"]),
     "many.csv": (60_000, 12, 400, ["fit"]),
@@ -102,6 +105,15 @@ def write_table(path, n_rows, n_features, k):
         X = cases.blobs(n_rows, n_features, "float64", k, 1.5).round(5)
         table = pd.DataFrame(X).add_prefix("x").assign(id=np.arange(n_rows))
     frame = pl.from_pandas(table)
+    if path.stem == "mixed":  # gaps, few decimals, text and dates
+        number = pl.col("id")
+        frame = frame.with_columns(
+            x0=pl.when(number % 17 > 0).then("x0"),
+            x1=pl.col("x1").round(2),
+            town=pl.format("St. Mary {}", number % 5000),
+            day=(19_000 + number % 700).cast(pl.Date),
+            id=pl.format("C-{}", number),
+        )
     (frame.write_csv if path.suffix == ".csv" else frame.write_parquet)(path)
 
 
@@ -113,7 +125,7 @@ def best_times(calls, repeats):
 
 def speed(targets, only, repeats, folder):
     command = partial(run, *COMMAND, folder=folder)
-    command("demo", "--rows", "20000", "--report", "report.html")  # fills the caches
+    command("demo", "--report", "report.html")  # fills the caches
     run(sys.executable, "-c", "import sklearn.cluster, sklearn.decomposition, matplotlib.pyplot")
     help_, demo = best_times([partial(command, "--help"), partial(command, "demo")], repeats)
     harness.print_heading("job", "file", "rows x columns, k", "ours, s", "script, s", "speed-up")

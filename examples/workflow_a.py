@@ -67,7 +67,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("build/workflow_a"))
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
-    table = pd.read_csv(args.csv, dtype={"id": str}) if args.csv else datasets.stand_in().table
+    table = pd.read_csv(args.csv, converters={"id": str}) if args.csv else datasets.stand_in().table
     watch_a_fit(args.out)
     cluster_a_table(pd.DataFrame(table), args.out)
     print(f"The pictures and submission.csv are in {args.out}")

@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Sequence
+from math import floor, isnan, log10
 from typing import Any
 
 import numpy as np
@@ -17,23 +18,26 @@ def format_cell(value: Any) -> str:
         return ", ".join(c if len(c) <= _ITEM_WIDTH else c[:_ITEM_WIDTH] + "..." for c in cells)
     if not isinstance(value, float | np.floating):
         return str(value)
-    if np.isnan(value):
+    if isnan(value):
         return ""
     return f"{value:.0f}" if 1000 <= abs(float(value)) < 1e15 else f"{value:.4g}"
 
 
 def format_alike(values: NDArray[Any], digits: int = 4) -> list[str]:
     """Numbers with the same decimals: `digits` for the largest, and enough to tell them apart."""
-    size = float(np.abs(values).max())
+    numbers = values.tolist()
+    size = max(map(abs, numbers))
     if not 1e-3 <= size < 1e12:
-        return [format_cell(value) for value in values]
-    spread = np.ptp(values) or size
-    decimals = max(digits - 1 - np.floor(np.log10(size)), 1 - np.floor(np.log10(spread)))
-    return [f"{value:z.{int(np.clip(decimals, 0, 8))}f}" for value in values]
+        return [format_cell(number) for number in numbers]
+    spread = max(numbers) - min(numbers) or size
+    decimals = max(digits - 1 - floor(log10(size)), 1 - floor(log10(spread)), 0)
+    return [f"{number:z.{min(decimals, 8)}f}" for number in numbers]
 
 
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that a terminal only shows it."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 

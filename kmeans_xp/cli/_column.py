@@ -45,17 +45,17 @@ class Column:
     def is_date(self) -> bool:
         return bool(self.first_text and _DATE.match(self.first_text.text.strip()))
 
-    def learn_decimal(self, cells: Any) -> int | None:
+    def learn_decimal(self, cells: Any, first_row: int) -> Cell | None:
         """Look for proof of the decimal mark. Without it, give the first cell that needs it."""
         if self.decimal is not None or not pa.types.is_string(cells.type):
             return None
-        self.decimal, ambiguous = _numbers.decimal_mark(cells)
-        return ambiguous
+        self.decimal, row = _numbers.decimal_mark(cells)
+        return None if row is None else Cell(first_row + row, cells[row].as_py())
 
     def convert(
-        self, cells: Any, usual_decimal: str, na: Sequence[str]
-    ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-        """Each cell's value (NaN where it has none), and which cells are text."""
+        self, cells: Any, first_row: int, usual_decimal: str, na: Sequence[str]
+    ) -> NDArray[np.float64]:
+        """Tally the next cells, and give their values: NaN where there is none."""
         decimal = self.decimal or (self.guess[1] if self.guess else usual_decimal)
         if pa.types.is_string(cells.type):
             values, is_text = _numbers.parse(cells, decimal, na)
@@ -67,18 +67,16 @@ class Column:
             if pa.types.is_float32(cells.type):
                 codes = codes.astype(np.float32)
             values = np.where(np.isin(values, codes), np.nan, values)
-        if (infinite := np.isinf(values)).any():
-            values = np.where(infinite, np.nan, values)
-        return values, is_text | infinite
-
-    def tally(
-        self, cells: Any, values: NDArray[np.float64], is_text: NDArray[np.bool_], first_row: int
-    ) -> None:
-        present = values[~np.isnan(values)]
-        self.n_numbers += len(present)
+        finite = np.isfinite(values)
+        self.n_numbers += (n_finite := int(np.count_nonzero(finite)))
+        if n_finite < len(values):
+            self._tally_texts(cells, np.flatnonzero(is_text | np.isinf(values)), first_row)
+            values = np.where(finite, values, np.nan)
         with np.errstate(over="ignore", invalid="ignore"):
-            self.total += float(present.sum())
-        rows = np.flatnonzero(is_text)
+            self.total += float(values.sum() if n_finite == len(values) else np.nansum(values))
+        return values
+
+    def _tally_texts(self, cells: Any, rows: NDArray[np.intp], first_row: int) -> None:
         self.n_texts += len(rows)
         if len(rows) and self.first_text is None:
             self.first_text = Cell(first_row + int(rows[0]), str(cells[rows[0]].as_py()))
@@ -90,7 +88,7 @@ def numbers_or_text(cells: Any) -> Any:
     """An Arrow column of any type as one of numbers or of strings."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
-    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    kinds = (pa.types.is_string, pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
     return cells if any(is_kind(cells.type) for is_kind in kinds) else as_text(cells)
 
 

@@ -28,10 +28,8 @@ class Features(ArrayTable):
         self._source, self._file_row = table.source, file_row
 
     def locate(self, row: int, column: int | None = None) -> str:
-        place = self._source.place(self._file_row(row))
-        if column is None:
-            return place
-        return f"{place}, column {column if self.names is None else self.names[column]!r}"
+        in_row = super().locate(row, column).removeprefix(super().locate(row))
+        return self._source.place(self._file_row(row)) + in_row
 
 
 def complete_rows(table: Table, roles: Roles, names: Names) -> Features:

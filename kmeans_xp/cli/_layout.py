@@ -94,6 +94,11 @@ def _body(rows: list[Record]) -> list[Record]:
     return rows[len(rows) // 2 :]
 
 
+def _few(rows: list[Record]) -> list[Record]:
+    """As many rows as it takes to tell numbers from words: fewer where they are wide."""
+    return rows[: 4 if rows and len(rows[0].cells) > 200 else 20]
+
+
 def _usual_width(rows: list[Record]) -> int:
     counts = Counter(len(row.cells) for row in rows)
     return max(counts, key=lambda width: (counts[width], width))
@@ -104,7 +109,7 @@ def _merit(rows: list[Record]) -> tuple[bool, bool, int, bool]:
 
     `csv.Sniffer` only counts characters, and so cuts ``1,5;2,5`` at the commas.
     """
-    body = _body(rows)[:20]
+    body = _few(_body(rows))
     if not body or (width := _usual_width(body)) == 1:
         return False, False, 0, False
     cells = [cell for row in body if len(row.cells) == width for cell in row.filled]
@@ -126,7 +131,7 @@ def _split(
 ) -> tuple[Record | None, list[Record]]:
     """The header, if there is one, and the rows of data."""
     every = list(range(_usual_width(body)))
-    by_column = zip(*(_pick(row, every) for row in body[:20]), strict=True)
+    by_column = zip(*(_pick(row, every) for row in _few(body)), strict=True)
     numeric = [
         j
         for j, cells in enumerate(by_column)

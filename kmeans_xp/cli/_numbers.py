@@ -2,8 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,13 +45,20 @@ def _pattern(decimal: str) -> str:
 
 
 _PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
-_COMPILED = [re.compile(pattern) for pattern in _PATTERNS.values()]
+_COMPILED = {decimal: re.compile(pattern) for decimal, pattern in _PATTERNS.items()}
+_TELLING_CELLS, _MANY_CELLS = 8, 5000
+_TO_FLOATS = pc.CastOptions.unsafe(pa.float64())
 
 
 def is_number(cell: str) -> bool:
     """Whether a cell is a number under either decimal mark."""
+    return any(_marks(cell))
+
+
+def _marks(cell: str) -> Iterator[str]:
+    """The decimal marks under which a cell is a number."""
     cell = unicodedata.normalize("NFKC", cell).strip()
-    return any(pattern.match(cell) for pattern in _COMPILED)
+    return (decimal for decimal, pattern in _COMPILED.items() if pattern.match(cell))
 
 
 def holds(cells: Cells, characters: bytes) -> bool:
@@ -66,13 +72,18 @@ def decimal_mark(cells: Cells) -> tuple[str | None, int | None]:
     """The decimal mark that `cells` prove, or else the first cell that two marks read apart."""
     if not holds(cells, b".,"):
         return None, None
-    for part in (cells[:100], cells):
-        part = _tidy(part)
-        point, comma = (_mask(pc.match_substring_regex(part, _PATTERNS[mark])) for mark in ".,")
-        if point.sum() != comma.sum():
-            return ("." if point.sum() > comma.sum() else ","), None
-    either = np.flatnonzero(point & comma & _mask(pc.match_substring_regex(part, r"[.,]\d")))
-    return None, (int(either[0]) if len(either) else None)
+    # The first cells mostly tell, and sooner than Arrow could compile the patterns.
+    marks = [mark for cell in cells[:_TELLING_CELLS].to_pylist() for mark in _marks(cell or "")]
+    lead = marks.count(".") - marks.count(",")
+    if abs(lead) < _TELLING_CELLS // 2:
+        cells = _tidy(cells)
+        point, comma = (_mask(pc.match_substring_regex(cells, _PATTERNS[mark])) for mark in ".,")
+        lead = int(point.sum()) - int(comma.sum())
+    if lead:
+        return ("." if lead > 0 else ","), None
+    either = np.flatnonzero(point & comma)
+    first = pc.index(pc.match_substring_regex(cells.take(either), r"[.,]\d"), True).as_py()
+    return None, (int(either[first]) if first >= 0 else None)
 
 
 def is_missing(cells: Cells, na: Sequence[str]) -> NDArray[np.bool_]:
@@ -86,26 +97,44 @@ def parse(
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """Each cell's value (NaN where it has none), and which cells are text."""
     no_text = np.zeros(len(cells), dtype=bool)
-    if decimal == ".":
-        with suppress(pa.ArrowInvalid):
-            return floats(cells), no_text
+    if (values := _parse_plain(cells, decimal)) is not None:
+        return values, no_text
     missing = is_missing(cells, na)
-    if missing.any():  # `if_else` would garble a sliced array in older releases of Arrow
-        cells = cells.take(pa.array(np.arange(len(cells)), mask=missing))
-    if decimal == "." or not holds(cells, b"."):
-        with suppress(pa.ArrowInvalid):
-            return floats(pc.replace_substring(cells, decimal, ".")), no_text
-    values = _parse_formatted(cells, decimal)
-    return values, np.isnan(values) & ~missing
+    if missing.any() and (values := _parse_plain(_only(cells, ~missing), decimal)) is not None:
+        return values, no_text
+    cells = _tidy(cells)
+    numeric = _mask(pc.match_substring_regex(cells, _PATTERNS[decimal])) & ~missing
+    values = np.full(len(cells), np.nan)
+    values[numeric] = _parse_formatted(cells.filter(numeric), decimal)
+    return values, ~(numeric | missing)
 
 
 def floats(column: Any) -> NDArray[np.float64]:
     """An Arrow column as float64, with NaN for null."""
-    return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    return np.asarray(pc.cast(column, options=_TO_FLOATS).to_numpy(zero_copy_only=False))
+
+
+def _parse_plain(cells: Cells, decimal: str) -> NDArray[np.float64] | None:
+    """The values, unless a cell is more than digits, a sign, a mark and an exponent."""
+    if decimal == ",":
+        if holds(cells, b"."):
+            return None
+        cells = pc.replace_substring(cells, ",", ".")
+    try:
+        if len(cells) > _MANY_CELLS:  # Arrow words a complaint for every cell before it gives up
+            floats(cells[:_TELLING_CELLS])
+        return floats(cells)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _only(cells: Cells, kept: NDArray[np.bool_]) -> Cells:
+    """With null for the others. `if_else` would garble a sliced array in older Arrow releases."""
+    return cells.take(pa.array(np.arange(len(cells)), mask=~kept))
 
 
 def _parse_formatted(cells: Cells, decimal: str) -> NDArray[np.float64]:
-    parts = pc.extract_regex(_tidy(cells), _PATTERNS[decimal])
+    parts = pc.extract_regex(cells, _PATTERNS[decimal])
     before, digits, after = parts.flatten()
     digits = pc.replace_substring_regex(digits, rf"[^-+\deE{decimal}]", "")
     values = floats(pc.replace_substring(digits, decimal, "."))
@@ -117,7 +146,9 @@ def _parse_formatted(cells: Cells, decimal: str) -> NDArray[np.float64]:
 
 def _tidy(cells: Cells) -> Cells:
     """Turn full-width digits and no-break spaces into plain ones, and trim."""
-    return pc.utf8_trim_whitespace(pc.utf8_normalize(cells, "NFKC"))
+    if pc.string_is_ascii(cells).false_count:
+        cells = pc.utf8_normalize(cells, "NFKC")
+    return pc.utf8_trim_whitespace(cells)
 
 
 def _mask(flags: Any) -> NDArray[np.bool_]:

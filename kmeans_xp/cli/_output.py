@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 from kmeans_xp._extras import require
 from kmeans_xp._whole_file import whole_file
 from kmeans_xp.cli._column import as_text
+from kmeans_xp.cli._numbers import holds
 
 _PARQUET = (".parquet", ".pq")
 _CSV = (".csv", ".txt", "")
 _FORMULA = r"^(?:[\t\r]|\s*[-+=@＝＋－＠]\s*\S)"  # noqa: RUF001
+_SUSPECTS = b'-+=@\xef",;\t\r\n'  # 0xef starts a full-width sign
 _SIGNED_NUMBER = r"^\s*[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?\s*$"
 
 
@@ -71,11 +73,14 @@ class CsvWriter:
 
     def _write(self, columns: list[Any]) -> None:
         lines = pc.binary_join_element_wise(*map(self._field, columns), ",")
-        self._file.write("".join(f"{line}\n" for line in lines.to_pylist()).encode())
+        text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0]
+        self._file.writelines([text.as_buffer(), b"\n"])
 
     def _field(self, column: Any) -> Any:
         cells = as_text(column).fill_null("")
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            return cells
+        if not holds(cells, _SUSPECTS):
             return cells
         formula = pc.match_substring_regex(cells, _FORMULA)
         if formula.true_count:

@@ -13,8 +13,12 @@ from numpy.typing import NDArray
 from kmeans_xp._extras import require
 from kmeans_xp.cli._text_file import TextFile
 
-_BATCH_CELLS = 1_000_000
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+_BATCH_CELLS = 4_000_000
+_COMPRESSIONS = {
+    b"\x1f\x8b": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    **{b"BZh%d1AY&" % level: "bz2" for level in range(1, 10)},
+}
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 import kmeans_xp
@@ -113,20 +114,19 @@ def about_truth(table: Table, roles: Roles, labelling: Labelling) -> list[str]:
     if not known.any():
         return [f"No labelled row has a value in {roles.truth.name}, so there is no purity."]
     if roles.truth.n_texts:
-        classes = np.unique(np.char.strip(cells.filter(known).to_pylist()), return_inverse=True)[1]
+        classes = (
+            pc.utf8_trim_whitespace(cells.filter(known)).dictionary_encode().indices.to_numpy()
+        )
     else:
         known &= ~np.isnan(values := table.numbers(roles.truth))
         classes = values[known]
-    return [compare(roles.truth.name, classes, labelling.labels[known])]
-
-
-def compare(name: str, classes: NDArray[Any], labels: NDArray[Any]) -> str:
+    labels = labelling.labels[known]
     purity = kmeans_xp.metrics.purity(classes, labels)
     rand = kmeans_xp.metrics.adjusted_rand_score(classes, labels)
-    return (
-        f"Against {name} ({count(len(labels), 'row')}): purity {purity:.4f}, "
+    return [
+        f"Against {roles.truth.name} ({count(len(labels), 'row')}): purity {purity:.4f}, "
         f"clustering error {1 - purity:.4f}, adjusted Rand index {rand:.4f}"
-    )
+    ]
 
 
 def cluster_rows(model: Any, names: Sequence[str], sizes: NDArray[Any]) -> list[list[str]]:

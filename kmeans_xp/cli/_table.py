@@ -5,19 +5,25 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from kmeans_xp._backend.threads import Workers, default_thread_count
 from kmeans_xp.cli._column import Cell, Column, numbers_or_text
+from kmeans_xp.cli._numbers import parse
 from kmeans_xp.cli._sources import ReadOptions, Source, open_source
 from kmeans_xp.cli._spool import spool
 from kmeans_xp.cli._text_file import TextFile
 
+R = TypeVar("R")
+
+_THREADS_FROM_ROWS = 10_000  # shorter columns would only queue for the interpreter lock
 _TOTAL = re.compile(r"\b(total\w*|sum|summe|suma|somme|gesamt\w*|totaal|итого)\b|合計|合计", re.I)
 
 
@@ -59,8 +65,12 @@ class Table:
     def read(self, keep: Callable[[Column], bool]) -> None:
         """Read every row. `keep` picks the columns whose `cells` will be wanted."""
         kept = [column for column in self.columns if keep(column)]
-        with tqdm(desc="Reading", unit=" rows", delay=2, disable=None, leave=False) as progress:
-            self._batches = spool(self._convert(batch, kept, progress) for batch in self._rows())
+        with (
+            tqdm(desc="Reading", unit=" rows", delay=2, disable=None, leave=False) as progress,
+            closing(Workers(default_thread_count())) as workers,
+        ):
+            batches = (self._convert(batch, kept, workers, progress) for batch in self._rows())
+            self._batches = spool(batches)
         if self.n_rows == 0:
             raise ValueError("the file has no rows.")
 
@@ -76,7 +86,7 @@ class Table:
     def blocks(self, columns: Sequence[Column]) -> Iterator[NDArray[np.float64]]:
         """The values of `columns`, some rows at a time."""
         for batch in self._batches:
-            yield np.stack([batch[column.position].to_numpy() for column in columns], axis=1)
+            yield np.stack([batch[column.position].to_numpy() for column in columns]).T
 
     def check_numbers(self, column: Column) -> None:
         """Refuse a column with a cell that is no number, or that could be two numbers."""
@@ -126,43 +136,47 @@ class Table:
         return marks.most_common(1)[0][0] if marks else None
 
     def _rows(self) -> Iterator[Any]:
-        """The source's batches, less a last row of totals. Each is tallied before the next."""
-        held = None
-        for batch in filter(len, self.source.batches()):
-            if held is not None:
-                yield held
-            held = batch
-        if held is None:
+        """The source's batches, less a text file's last row of totals."""
+        batches = filter(len, self.source.batches())
+        if not isinstance(self.source, TextFile):
+            yield from batches
             return
+        if (held := next(batches, None)) is None:
+            return
+        for batch in batches:
+            yield held
+            held = batch
         if len(held) > 1:
-            yield held[:-1]
-        if isinstance(self.source, TextFile) and self._is_total(held[-1:]):
+            yield held[:-1]  # which is tallied before the next line runs
+        if self._is_total([cells[-1].as_py() for cells in held.columns]):
             self.notes.append("Skipped the last row, which holds the totals of the rows above.")
         else:
-            yield held[-1:]
+            yield held.take([len(held) - 1])
 
-    def _is_total(self, row: Any) -> bool:
-        decimal = self._usual_decimal() or "."
+    def _is_total(self, row: list[str]) -> bool:
         numeric = [column for column in self.columns if column.is_numeric and column.total]
-        values = [column.convert(row[column.position], decimal, ())[0][0] for column in numeric]
+        cells = pa.array([row[column.position] for column in numeric], pa.string())
+        values = parse(cells, self._usual_decimal() or ".")[0]
         sums = np.isclose(values, [column.total for column in numeric], rtol=1e-3, atol=0).sum()
-        if any(_TOTAL.search(cells[0].as_py()) for cells in row.columns):
+        if any(map(_TOTAL.search, row)):
             return bool(sums >= 1 and self.n_rows >= 2)
         return bool(sums >= 2 and 2 * sums > len(numeric) and self.n_rows >= 10)
 
-    def _convert(self, batch: Any, kept: list[Column], progress: Any) -> Any:
-        pairs = [(c, numbers_or_text(batch[c.position])) for c in self.columns]
-        ambiguous = [column.learn_decimal(cells) for column, cells in pairs]
+    def _convert(self, batch: Any, kept: list[Column], workers: Workers, progress: Any) -> Any:
+        def each(task: Callable[[Column], R]) -> list[R]:
+            at_once = self.source.width if len(batch) >= _THREADS_FROM_ROWS else 1
+            return list(workers.map(task, self.columns, at_once))
+
+        cells = [numbers_or_text(column) for column in batch.columns]
+        ambiguous = each(lambda c: c.learn_decimal(cells[c.position], self.n_rows))
         decimal = self._usual_decimal() or "."
-        arrays = {}
-        for (column, cells), row in zip(pairs, ambiguous, strict=True):
-            if row is not None and column.guess is None:
-                column.guess = Cell(self.n_rows + row, cells[row].as_py()), decimal
-            values, is_text = column.convert(cells, decimal, self.options.na)
-            column.tally(cells, values, is_text, self.n_rows)
-            arrays[f"values {column.position}"] = values
+        for column, cell in zip(self.columns, ambiguous, strict=True):
+            if cell and column.guess is None:
+                column.guess = cell, decimal
+        values = each(lambda c: c.convert(cells[c.position], self.n_rows, decimal, self.options.na))
         self.n_rows += len(batch)
         progress.update(len(batch))
+        arrays = {f"values {position}": array for position, array in enumerate(values)}
         return pa.record_batch(arrays | {f"cells {c.position}": batch[c.position] for c in kept})
 
 

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -19,13 +20,13 @@ from kmeans_xp.cli._numbers import holds
 
 _BLOCK_BYTES = 16 << 20
 _BATCH_CELLS = 500_000
-_SAMPLE_LINES = 200
+_FEWEST_LINES, _MOST_LINES = 30, 200
 _SAMPLE_BYTES = 1 << 16
-_WIDE_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
-_CODE_PAGES = [  # the likelier first: a few accents fit many of them equally well
-    *("cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949", "cp950"),
-    *("cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
+_ENCODINGS = [
+    *("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp874", "cp932", "gb18030", "cp949", "cp950", *(f"cp{page}" for page in range(1250, 1258))),
 ]
+_WORD = re.compile(rb"[@-\xff]+")
 
 
 class TextFile:
@@ -44,8 +45,7 @@ class TextFile:
         self.notes: list[str] = []
         self.encoding = encoding or self._detect_encoding()
         csv.field_size_limit(_BLOCK_BYTES)
-        sample = list(islice(self._lines(), _SAMPLE_LINES + (header_line or 0)))
-        self.layout = find_layout(sample, delimiter, header_line)
+        self.layout = find_layout(self._first_lines(header_line or 0), delimiter, header_line)
         self.header = self.layout.header
         self.width = self.layout.width
         self.index_names: list[str] = []
@@ -77,21 +77,32 @@ class TextFile:
         return pa.input_stream(self._path, compression=self._compression)
 
     def _detect_encoding(self) -> str:
-        with self._open() as stream:
+        with io.BufferedReader(self._open()) as stream:
             sample = stream.read(_SAMPLE_BYTES)
-            while sample.isascii() and b"\0" not in sample and (more := stream.read(_SAMPLE_BYTES)):
-                sample = more
-            sample += stream.read(_SAMPLE_BYTES)
-        if 8 * sample.count(0) > len(sample):
-            return _likeliest(sample, _WIDE_ENCODINGS)
-        with suppress(UnicodeError):
-            codecs.getincrementaldecoder("utf-8")().decode(sample)
-            return "utf-8"
-        # Lines of plain numbers would drown the evidence.
-        telling = b"\n".join(line for line in sample.splitlines() if not line.isascii())
-        encoding = _likeliest(telling, _CODE_PAGES)
-        self.notes.append(f"The text is not UTF-8; read as {encoding} (see --encoding).")
+            while sample.isascii() and b"\0" not in sample:
+                if not (sample := stream.read(_SAMPLE_BYTES)):
+                    return "utf-8"
+            sample += stream.read(_SAMPLE_BYTES) + stream.readline(_SAMPLE_BYTES)
+        if b"\0" not in sample:  # numbers and repeats would drown the few words that tell
+            words = dict.fromkeys(_WORD.findall(sample))
+            sample = b" ".join(word for word in words if not word.isascii())
+        encoding = require("chardet", "cli").detect(sample, include_encodings=_ENCODINGS)[
+            "encoding"
+        ]
+        if encoding is None:
+            raise ValueError("this is not text in a known encoding. Name one with --encoding.")
+        encoding = codecs.lookup(encoding).name
+        if not encoding.startswith("utf"):
+            self.notes.append(f"The text is not UTF-8; read as {encoding} (see --encoding).")
         return encoding
+
+    def _first_lines(self, header_line: int) -> list[str]:
+        """Enough to find the layout by: fewer where they are long."""
+        lines = self._lines()
+        first = list(islice(lines, header_line + _FEWEST_LINES))
+        if sum(map(len, first)) < _SAMPLE_BYTES:
+            first += islice(lines, _MOST_LINES - _FEWEST_LINES)
+        return first
 
     def _lines(self) -> Iterator[str]:
         try:
@@ -123,43 +134,32 @@ class TextFile:
 
     def _regular_batches(self) -> Iterator[Any]:
         reading = pyarrow.csv.ReadOptions(
-            column_names=self._keys(), skip_rows=self.layout.skipped_lines, use_threads=False
+            column_names=self._keys(), skip_rows=self.layout.skipped_lines
         )
         parsing = pyarrow.csv.ParseOptions(delimiter=self.layout.delimiter)
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self._keys(), pa.string()))
         for block in self._blocks():
-            reading.block_size = len(block)
-            for batch in pyarrow.csv.read_csv(block, reading, parsing, as_text).to_batches():
+            reading.block_size = max(1 << 20, 1 + len(block) // pa.cpu_count())
+            parsing.newlines_in_values = quoted = b'"' in block
+            table = pyarrow.csv.read_csv(pa.py_buffer(block), reading, parsing, as_text)
+            for batch in table.combine_chunks().to_batches():
                 # Arrow lets an unclosed quotation mark swallow the rows below it.
-                if any(holds(cells, b"\r\n") for cells in batch.columns):
+                if quoted and any(holds(cells, b"\r\n") for cells in batch.columns):
                     raise pa.ArrowInvalid("a line break inside a cell")
                 yield _without_empty_rows(batch)
             reading.skip_rows = 0
 
-    def _blocks(self) -> Iterator[Any]:
+    def _blocks(self) -> Iterator[bytes]:
         """Whole lines in UTF-8. Arrow's own streaming reader would run far ahead in memory."""
         rest = b""
         with pa.transcoding_input_stream(self._open(), self.encoding, "utf-8") as stream:
             while more := stream.read(_BLOCK_BYTES):
-                block = rest + more
-                end = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
-                rest = block[end:]
-                if end:
-                    yield pa.py_buffer(block)[:end]
+                if end := more.rfind(b"\n") + 1 or more.rfind(b"\r") + 1:
+                    yield rest + memoryview(more)[:end]
+                    rest = b""
+                rest += more[end:]
         if rest:
-            yield pa.py_buffer(rest + b"\n")
-
-
-def _likeliest(sample: bytes, encodings: list[str]) -> str:
-    detector = require("charset_normalizer", "cli")
-    ranked = [
-        (round(2 * match.chaos - match.coherence / 2), encodings.index(name))
-        for match in detector.from_bytes(sample, cp_isolation=encodings, threshold=1.0)
-        for name in match.could_be_from_charset
-    ]
-    if not ranked:
-        raise ValueError("this is not text in a known encoding. Name one with --encoding.")
-    return encodings[min(ranked)[1]]
+            yield rest + b"\n"
 
 
 def _without_empty_rows(batch: Any) -> Any:

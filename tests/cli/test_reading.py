@@ -1,5 +1,6 @@
 """Files as people save them give the clean file's numbers, or a message that names the cause."""
 
+import bz2
 import gzip
 import re
 
@@ -67,6 +68,8 @@ SAVINGS = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2 -1": bz2.compress(CLEAN.encode(), 1),
+    "end-of-file mark": CLEAN + "\x1a",
     "title": "Sales in 2024,,,\n,,,\n" + CLEAN,
     "comments": "# made by hand\n# rows: 3\n" + CLEAN,
     "metadata": "Rows,3\nAuthor,me\n\n" + CLEAN,
@@ -104,6 +107,39 @@ def test_savings_give_the_clean_result(read, saving):
 def test_an_id_far_down_the_file_keeps_its_letters(read, encoding, name):
     text = "id,x\n" + "abcdefgh,1.5\n" * 20_000 + f"{name},2\n"
     assert read(text.encode(encoding)).ids[-1] == name
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1252", "Muñoz García José Peña Málaga León Núñez Logroño Pérez Díaz"),
+        ("cp1252", "Genève Hélène François Orléans Nîmes Besançon Noël André"),
+        ("cp1250", "Łódź Kraków Wrocław Gdańsk Poznań Wiśniewski Dąbrowski"),
+        ("cp1254", "İstanbul Şişli Yılmaz Çelik Şahin Öztürk Muğla"),  # noqa: RUF001
+        ("cp932", "田中 佐藤 鈴木 東京 大阪 さくら 高橋"),
+        ("cp949", "서울 부산 대구 인천 김민수 이영희"),
+        ("utf-32-be", "Köln Oslo"),
+    ],
+)
+def test_names_in_a_code_page(read, encoding, names):
+    ids = names.split() * 20
+    text = "id,x\n" + "".join(f"{name},{i}\n" for i, name in enumerate(ids))
+    assert read(text.encode(encoding)).ids == ids
+
+
+def test_long_columns_of_every_kind(read):
+    rows = range(70_000)
+    lines = (f'"r{i}";{i},5;{i if i % 9 else ""};{i} €;"St. {i}; A"\n' for i in rows)
+    table = read("id;x;gappy;price;street\n" + "".join(lines))
+    np.testing.assert_array_equal(table.X, [[i + 0.5, i if i % 9 else np.nan, i] for i in rows])
+    assert table.left_out["street"] == "text"
+
+
+def test_a_wide_table(read):
+    X = np.random.default_rng(0).normal(size=(40, 600)).round(2)
+    table = read("Survey\n" + pd.DataFrame(X).add_prefix("x").to_csv(index=False))
+    assert table.features[-1] == "x599"
+    assert table.X.tolist() == X.tolist()
 
 
 @pytest.mark.parametrize(
