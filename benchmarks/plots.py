@@ -5,6 +5,7 @@ rows as we do, with matplotlib's default margins. Drawing every row would take i
 """
 
 import tempfile
+import warnings
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +19,7 @@ from sklearn.metrics import pairwise_distances_argmin, silhouette_samples
 
 from benchmarks import cases, harness
 from kmeans_xp import KMeans, choose_k, plot
+from kmeans_xp.exceptions import ConvergenceWarning
 from kmeans_xp.plot._scores import centers_size
 
 # rows, columns, k
@@ -82,7 +84,8 @@ def script_step(case, ax, view, i):
     ax.clear()
     scatter(ax, project(rows), pairwise_distances_argmin(rows, now), project(now))
     ax.scatter(*project(before).T, facecolors="white", edgecolors="black")
-    ax.quiver(*project(before).T, *(project(now) - project(before)).T, angles="xy")
+    moves = project(now) - project(before)
+    ax.quiver(*project(before).T, *moves.T, angles="xy", scale_units="xy", scale=1)
     if rows.shape[1] == 2:
         regions(ax, lift, now, filled=True)
         regions(ax, lift, before, filled=False)
@@ -162,6 +165,7 @@ if __name__ == "__main__":
     options.set_defaults(repeats=2)
     arguments = options.parse_args()
     plt.switch_backend("agg")
+    warnings.simplefilter("ignore", ConvergenceWarning)  # the fits are cut short on purpose
     harness.print_heading("plot", "rows x columns, k", "ours, s", "script, s", "speed-up")
     for name in arguments.only or SHAPES:
         for title, ours, script in drawings(make_case(*SHAPES[name])):

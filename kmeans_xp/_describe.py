@@ -119,7 +119,7 @@ def _of_series(series: Any) -> Summary:
         return summarise(name, series.to_numpy(), kind)
     present = series.drop_nulls() if series.null_count() else series
     n_nulls = len(series) - len(present)
-    if dtype in (nw.String, nw.Categorical, nw.Enum):
+    if dtype != nw.Object and len(present) and isinstance(present.item(0), str):
         # Its own library counts text far faster than Python could.
         texts = present.cast(nw.String)
         sample = texts.head(_SAMPLED_ROWS).unique(maintain_order=True).head(SAMPLE_SIZE)

@@ -67,6 +67,10 @@ def test_an_infinity_is_an_extreme():
     assert [profile[name] for name in ("75%", "max")] == [[4], [np.inf]]
 
 
+def test_categories_of_numbers_are_numbers():
+    assert describe(pd.DataFrame({"size": pd.Categorical([1, 2, None])}))["mean"] == [1.5]
+
+
 def test_decimals_are_numbers():
     assert describe(pa.table({"price": [Decimal("1.5"), Decimal("2.5")]}))["mean"] == [2]
 
