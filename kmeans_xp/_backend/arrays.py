@@ -189,5 +189,5 @@ def _jax_place(module: str, platform: str, number: int) -> Place:
     return Place(module, next(d for d in import_module("jax").devices(platform) if d.id == number))
 
 
-HOST = Place("array_api_compat.numpy", "cpu")
+HOST = Place("numpy", "cpu")
 """The only place that NumPy has, even after pickling, so `is` can test for it."""

@@ -5,9 +5,13 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from kmeans_xp._backend.cpu.crew import Crew
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -50,13 +54,19 @@ class Workers:
 
     def __init__(self, count: int) -> None:
         self.count = count
+        self.crew: Crew | None = None
+        """The threads that help kernels, once `work_alone` has shown them to be worth starting."""
+        self.work_alone = 0
         self._pool: ThreadPoolExecutor | None = None
 
-    def _submit(self, task: Callable[..., R], *arguments: object) -> Future[R]:
+    def _open_pool(self) -> ThreadPoolExecutor:
         if self._pool is None:
             self._pool = ThreadPoolExecutor(self.count, thread_name_prefix="kmeans_xp")
+        return self._pool
+
+    def _submit(self, task: Callable[..., R], *arguments: object) -> Future[R]:
         try:
-            return self._pool.submit(task, *arguments)
+            return self._open_pool().submit(task, *arguments)
         except RuntimeError:  # The main script has ended, and Python starts no more threads.
             done: Future[R] = Future()
             done.set_result(task(*arguments))
@@ -68,6 +78,7 @@ class Workers:
         if at_once <= 1 or self.count == 1:
             yield from map(task, items)
             return
+        self._dismiss_crew()
         pending: deque[Future[R]] = deque()
         for item in items:
             if len(pending) == at_once:
@@ -76,15 +87,17 @@ class Workers:
         while pending:
             yield pending.popleft().result()
 
-    def share(self, drain: Callable[[], object], at_most: int) -> None:
-        """Run `drain`, which empties a shared queue of work, here and on other threads."""
-        helpers = [self._submit(drain) for _ in range(min(at_most, self.count) - 1)]
-        drain()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+    def start(self, task: Callable[..., None], *arguments: object) -> None:
+        """Start a task that nothing waits for, and that may as well never run."""
+        with suppress(RuntimeError):
+            self._open_pool().submit(task, *arguments)
+
+    def _dismiss_crew(self) -> None:
+        if self.crew is not None:
+            self.crew.dismiss()
 
     def close(self) -> None:
+        self._dismiss_crew()
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
-            self._pool = None
+        self._pool, self.crew, self.work_alone = None, None, 0

@@ -50,7 +50,9 @@ class Moves:
             return xp.argsort(costs.T, axis=1, stable=False)[:, :2]
 
         labels, best, second = self._measure(centers)
-        order = xp.argsort(self._per_cluster(self._weigh(second - best), labels, centers))
+        order = xp.argsort(
+            self._per_cluster(self._weigh(second - best), labels, centers), stable=True
+        )
         # Once its neighbour is gone, a centre is more useful than it looked.
         candidates = xp.take(centers, order[: min(2 * count, centers.shape[0])], axis=0)
         chunks = map_costs(self._plan, candidates, self._metric, centers, two_least)

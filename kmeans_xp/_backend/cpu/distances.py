@@ -8,18 +8,20 @@ from kmeans_xp._backend.arrays import HostArray
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.cpu import simd
 from kmeans_xp._backend.cpu.arguments import Doubles, Int, Int32s, Int64s, Reals, Table
+from kmeans_xp._backend.cpu.crew import take_seat
 from kmeans_xp._backend.cpu.launch import (
     Builder,
     Kernel,
     Pointer,
     compiled,
     inlined,
+    own_tile,
     part_length,
     reordered,
     run,
     take_part,
 )
-from kmeans_xp._backend.cpu.simd import aligned, at, lanes, lesser, pointer, scratch, store
+from kmeans_xp._backend.cpu.simd import at, lanes, lesser, pointer, scratch, store
 from kmeans_xp._backend.cpu.sums import weights_of
 from kmeans_xp._backend.cpu.tiles import PADDING, four_costs, gather, layout, list_rows, rank_tile
 from kmeans_xp._backend.metric import Metric
@@ -110,7 +112,7 @@ def _build_distances(squared: bool, unit: bool) -> Kernel:
     def distances(
         queue: Int64s, table: Table, room: Reals, points: Reals, n_points: Int, found: Reals
     ) -> None:
-        tile = aligned(room)
+        tile = own_tile(queue, room, take_seat(queue))
         listed, costs = scratch(queue, _LIST), scratch(tile, _BATCH_COSTS)
         list_rows(listed, 0, PIECE + PADDING)
         while True:
@@ -150,7 +152,8 @@ def _build_two_nearest(squared: bool, unit: bool) -> Kernel:
         best: Reals,
         second: Reals,
     ) -> None:
-        rows, tile, listed = layout(table), aligned(room), scratch(queue, _LIST)
+        tile = own_tile(queue, room, take_seat(queue))
+        rows, listed = layout(table), scratch(queue, _LIST)
         while True:
             part, start, stop = take_part(queue)
             if part < 0:
@@ -197,7 +200,8 @@ def _build_trials(squared: bool, unit: bool) -> Kernel:
         all_closest: Reals,
         sums: Doubles,
     ) -> None:
-        tile, ones = aligned(room), scratch(sums, PIECE)
+        tile = own_tile(queue, room, take_seat(queue))
+        ones = scratch(sums, PIECE)
         listed, costs = scratch(queue, _LIST), scratch(tile, _BATCH_COSTS)
         list_rows(listed, 0, PIECE + PADDING)
         n_pieces = sums.size // n_points

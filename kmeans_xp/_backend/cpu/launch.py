@@ -17,8 +17,18 @@ import numpy as np
 from numba.extending import register_jitable
 
 from kmeans_xp._backend.arrays import HostArray
-from kmeans_xp._backend.cpu.simd import VECTOR_BYTES, at, fetch_add, pointer
+from kmeans_xp._backend.cpu.crew import (
+    END_PART,
+    MOST_SEATS,
+    N_ROWS,
+    NEXT_PART,
+    PART_ROWS,
+    Crew,
+    build_watch,
+)
+from kmeans_xp._backend.cpu.simd import VECTOR_BYTES, aligned, at, fetch_add, lesser, pointer
 from kmeans_xp._backend.plan import Plan
+from kmeans_xp._backend.threads import Workers
 
 F = TypeVar("F", bound=Callable[..., Any])
 Pointer: TypeAlias = Any
@@ -27,8 +37,9 @@ Builder: TypeAlias = Callable[..., Kernel]
 
 NO_WEIGHTS = np.empty(0)
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-# Work is counted in multiply-adds. Waking a thread takes about as long as this many.
-_THREAD_WORK = 2**23
+# Work is counted in multiply-adds. It takes this many to be worth starting threads, and this many
+# to be worth each thread that is already there.
+_START_WORK, _SEAT_WORK = 2**23, 2**19
 # Python sees Ctrl-C only between rounds of parts.
 _ROUND_WORK = 2**34
 
@@ -105,31 +116,44 @@ def part_length(n_rows: int, at_least: int, most_parts: int = 256) -> int:
 def run(
     plan: Plan, kernel: Kernel, values: HostArray, part_rows: int, row_work: int, *arguments: Any
 ) -> None:
-    """Call `kernel(queue, values, tile, *arguments)` on enough threads to finish every part."""
+    """Call `kernel(queue, values, room, *arguments)` on enough threads to finish every part."""
     n_rows, n_features = values.shape
     n_parts = -(-n_rows // part_rows)
     row_work += 16 * n_features + 64
-    tile_length = (n_features + 1) * VECTOR_BYTES // values.itemsize
-    n_threads = 1 + n_rows * row_work // _THREAD_WORK
-
-    def drain() -> None:
-        kernel(queue, values, np.empty(tile_length, values.dtype), *arguments)
-
-    if n_threads == 1:
-        queue = np.array([0, n_parts, part_rows, n_rows], np.int64)
-        drain()
-        return
-    per_round = max(2 * plan.n_threads, _ROUND_WORK // (part_rows * row_work))
+    n_threads = min(plan.n_threads, n_parts, 1 + n_rows * row_work // _SEAT_WORK)
+    per_round = max(2 * n_threads, _ROUND_WORK // (part_rows * row_work))
+    # A tile for each thread, with a vector to spare for its alignment.
+    room = np.empty(n_threads * (n_features + 2) * VECTOR_BYTES // values.itemsize, values.dtype)
     for first in range(0, n_parts, per_round):
-        queue = np.array([first, min(first + per_round, n_parts), part_rows, n_rows], np.int64)
-        plan.workers.share(drain, min(n_parts - first, n_threads))
+        board = (
+            _call_helpers(plan.workers, n_threads - 1, n_rows * row_work) if n_threads > 1 else 0
+        )
+        queue = first, min(first + per_round, n_parts), part_rows, n_rows, 0, n_threads, board
+        kernel(np.array(queue, np.int64), values, room, *arguments)
+
+
+def _call_helpers(workers: Workers, n_helpers: int, work: int) -> int:
+    """The address of the board that helpers watch, or 0 while they are not worth starting."""
+    if workers.crew is None:
+        workers.work_alone += work
+        if workers.work_alone < _START_WORK:
+            return 0
+        workers.crew = Crew()
+    workers.crew.call(workers, compiled(build_watch, NO_WEIGHTS.dtype), n_helpers)
+    return workers.crew.address
+
+
+@inlined
+def own_tile(queue: Any, room: Any, seat: int) -> Pointer:
+    """This thread's share of `room`. `seat` comes from `take_seat`."""
+    return aligned(at(pointer(room), seat * (room.size // pointer(queue)[MOST_SEATS])))
 
 
 @inlined
 def take_part(queue: Any) -> tuple[int, int, int]:
     """The number, first row and end of the next part. The number is -1 when none is left."""
     fields = pointer(queue)
-    part = fetch_add(at(fields, 0), 1)
-    start = part * fields[2]
-    stop = start + fields[2]
-    return part if part < fields[1] else -1, start, stop if stop < fields[3] else fields[3]
+    part = fetch_add(at(fields, NEXT_PART), 1)
+    start = part * fields[PART_ROWS]
+    stop = lesser(start + fields[PART_ROWS], fields[N_ROWS])
+    return part if part < fields[END_PART] else -1, start, stop

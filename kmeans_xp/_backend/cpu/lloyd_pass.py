@@ -5,7 +5,8 @@ from typing import Any, TypeAlias
 
 from kmeans_xp._backend.cpu import simd
 from kmeans_xp._backend.cpu.arguments import Doubles, Float, Int, Int32s, Int64s, Reals, Table
-from kmeans_xp._backend.cpu.launch import Kernel, Pointer, inlined, take_part
+from kmeans_xp._backend.cpu.crew import take_seat
+from kmeans_xp._backend.cpu.launch import Kernel, Pointer, inlined, own_tile, take_part
 from kmeans_xp._backend.cpu.simd import (
     at,
     element,
@@ -55,8 +56,9 @@ def build_pass(squared: bool, unit: bool) -> Kernel:
         unsure: Int32s,
         counters: Int64s,
     ) -> None:
+        tile = own_tile(queue, room, take_seat(queue))
         values, row_step, column_step, n_features = layout(table)
-        n_clusters, tile = order.size, simd.aligned(room)
+        n_clusters = order.size
         n_groups = (n_clusters + group_size - 1) // group_size
         fresh, grouped = owed.size == 0, n_groups > 1
         margins = (

@@ -7,6 +7,7 @@ import numpy as np
 from kmeans_xp._backend.arrays import HostArray
 from kmeans_xp._backend.cpu import simd
 from kmeans_xp._backend.cpu.arguments import Int64s, Reals, Table
+from kmeans_xp._backend.cpu.crew import take_seat
 from kmeans_xp._backend.cpu.launch import Kernel, compiled, part_length, run, take_part
 from kmeans_xp._backend.cpu.simd import add_cost, at, lanes, load, pointer, splat, store
 from kmeans_xp._backend.plan import Plan
@@ -29,6 +30,7 @@ def largest_magnitude(plan: Plan, values: HostArray) -> float:
 
 def _build() -> Kernel:
     def magnitude(queue: Int64s, vectors: Table, _: Reals, found: Reals) -> None:
+        take_seat(queue)
         values = pointer(vectors)
         while True:
             part, start, stop = take_part(queue)

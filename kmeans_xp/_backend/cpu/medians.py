@@ -9,12 +9,14 @@ from kmeans_xp._backend.arrays import HostArray
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.cpu import simd
 from kmeans_xp._backend.cpu.arguments import Doubles, Int, Int32s, Int64s, Reals, Table
+from kmeans_xp._backend.cpu.crew import take_seat
 from kmeans_xp._backend.cpu.launch import (
     NO_WEIGHTS,
     Kernel,
     Pointer,
     compiled,
     inlined,
+    own_tile,
     part_length,
     run,
     take_part,
@@ -128,6 +130,7 @@ def _build_tally() -> Kernel:
         values: Reals,
         value_weights: Doubles,
     ) -> None:
+        tile = own_tile(queue, room, take_seat(queue))
         rows, row_step, column_step, n_features = layout(table)
         size, width = cells.size // counts.size, all_marks.size // (3 * wanted.size)
         while True:
@@ -147,8 +150,8 @@ def _build_tally() -> Kernel:
                 source, column, inside = at(rows, row * row_step), 0, 0
                 if column_step != 1:
                     for position in range(n_features):
-                        pointer(room)[position] = source[position * column_step]
-                    source = pointer(room)
+                        tile[position] = source[position * column_step]
+                    source = tile
                 while column < n_features:
                     x = simd.load_doubles(at(source, column), n_features - column)
                     found = _weigh(x, weight, at(marks, column), at(ends, column), width)
@@ -215,6 +218,7 @@ def _build_select() -> Kernel:
         weights: Doubles,
         fractions: Doubles,
     ) -> None:
+        take_seat(queue)
         values, n_targets, shuffle = pointer(all_values), found.shape[1], 0
         while True:
             part, first_cell, stop_cell = take_part(queue)

@@ -14,7 +14,8 @@ from numba import types
 
 from kmeans_xp._backend.cpu import simd
 from kmeans_xp._backend.cpu.arguments import Doubles, Float, Int, Int32s, Int64s, Reals, Table
-from kmeans_xp._backend.cpu.launch import Kernel, Pointer, inlined, take_part
+from kmeans_xp._backend.cpu.crew import take_seat
+from kmeans_xp._backend.cpu.launch import Kernel, Pointer, inlined, own_tile, take_part
 from kmeans_xp._backend.cpu.simd import add, at, lanes, lesser, load, pointer, scratch, splat, store
 from kmeans_xp._backend.cpu.tiles import PADDING, four_costs, gather, layout, list_rows
 
@@ -138,7 +139,8 @@ def build_pairs() -> Kernel:
         Offsets from the origin come in tiles, each led by half their squared lengths. A cost under
         `limit` of that square has cancelled. Sums are laid out as (tiles, groups, lanes).
         """
-        rows, tile, n_features = layout(table), simd.aligned(room), table.shape[1]
+        tile = own_tile(queue, room, take_seat(queue))
+        rows, n_features = layout(table), table.shape[1]
         runs = pointer(groups), n_labellings, pointer(run_ends)
         square, strip = scratch(tile, _SQUARE), scratch(tile, _STRIP)
         listed, lines = scratch(queue, _LIST), scratch(queue, _LIST)

@@ -33,7 +33,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _emit(result: Any, arguments: tuple[Any, ...], build: Callable[..., Any]) -> Any:
+def emit(result: Any, arguments: tuple[Any, ...], build: Callable[..., Any]) -> Any:
     """An intrinsic's signature and code, where `build(context, builder, *values)` writes it."""
 
     def codegen(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -69,29 +69,28 @@ def _store(builder: Any, address: Any, vector: Any) -> None:
 @intrinsic
 def pointer(_: Any, array: Any) -> Any:
     """The address of an array's first element."""
-    return _emit(
+    return emit(
         types.CPointer(array.dtype), (array,), lambda c, b, a: c.make_array(array)(c, b, a).data
     )
 
 
 @intrinsic
-def aligned(_: Any, array: Any) -> Any:
-    """The first address in an array at which no vector straddles a cache line."""
+def aligned(_: Any, address: Any) -> Any:
+    """The first address from this one at which no vector straddles a cache line."""
 
-    def build(context: Any, builder: Any, value: Any) -> Any:
-        data = context.make_array(array)(context, builder, value).data
+    def build(_: Any, builder: Any, data: Any) -> Any:
         boundary = cgutils.intp_t(min(VECTOR_BYTES, 64) - 1)
         past = builder.add(builder.ptrtoint(data, cgutils.intp_t), boundary)
         return builder.inttoptr(builder.and_(past, builder.not_(boundary)), data.type)
 
-    return _emit(types.CPointer(array.dtype), (array,), build)
+    return emit(address, (address,), build)
 
 
 @intrinsic
 def lesser(_: Any, x: Any, y: Any) -> Any:
     """`min` for integers, which compiles much sooner than the built-in."""
     kind = types.intp
-    return _emit(kind, (kind, kind), lambda c, b, u, v: b.select(b.icmp_signed("<", u, v), u, v))
+    return emit(kind, (kind, kind), lambda c, b, u, v: b.select(b.icmp_signed("<", u, v), u, v))
 
 
 @intrinsic
@@ -101,25 +100,25 @@ def rolled(_: Any, counter: Any) -> Any:
     def build(_: Any, builder: Any, value: Any) -> Any:
         return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], False)
 
-    return _emit(types.intp, (types.intp,), build)
+    return emit(types.intp, (types.intp,), build)
 
 
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
-    return _emit(types.intp, (types.intp,), lambda c, b, v: b.cttz(v, cgutils.true_bit))
+    return emit(types.intp, (types.intp,), lambda c, b, v: b.cttz(v, cgutils.true_bit))
 
 
 @intrinsic
 def floor(_: Any, x: Any) -> Any:
     """`math.floor` that stays a float."""
-    return _emit(
+    return emit(
         x, (x,), lambda c, b, v: b.call(b.module.declare_intrinsic("llvm.floor", [v.type]), [v])
     )
 
 
 @intrinsic
 def at(_: Any, address: Any, offset: Any) -> Any:
-    return _emit(address, (address, types.intp), lambda c, b, p, i: b.gep(p, [i]))
+    return emit(address, (address, types.intp), lambda c, b, p, i: b.gep(p, [i]))
 
 
 @intrinsic(prefer_literal=True)
@@ -132,27 +131,27 @@ def scratch(_: Any, like: Any, length: Any) -> Any:
         room.align = 64
         return room
 
-    return _emit(types.CPointer(like.dtype), (like, length), build)
+    return emit(types.CPointer(like.dtype), (like, length), build)
 
 
 @intrinsic
 def fetch_add(_: Any, address: Any, amount: Any) -> Any:
     """Add atomically, and return the value from before."""
     kind = address.dtype
-    return _emit(kind, (address, kind), lambda c, b, p, n: b.atomic_rmw("add", p, n, "monotonic"))
+    return emit(kind, (address, kind), lambda c, b, p, n: b.atomic_rmw("add", p, n, "monotonic"))
 
 
 @intrinsic
 def lanes(_: Any, address: Any) -> Any:
     """How many of the elements at `address` make a vector."""
     count = Vector(address.dtype).lanes
-    return _emit(types.intp, (address,), lambda c, b, p: c.get_constant(types.intp, count))
+    return emit(types.intp, (address,), lambda c, b, p: c.get_constant(types.intp, count))
 
 
 @intrinsic
 def element(_: Any, like: Any, number: Any) -> Any:
     """`number` in the type that `like` points to."""
-    return _emit(like.dtype, (like, like.dtype), lambda c, b, p, value: value)
+    return emit(like.dtype, (like, like.dtype), lambda c, b, p, value: value)
 
 
 # Vectors.
@@ -161,7 +160,7 @@ def element(_: Any, like: Any, number: Any) -> Any:
 @intrinsic
 def load(_: Any, address: Any) -> Any:
     kind = Vector(address.dtype)
-    return _emit(kind, (address,), lambda c, b, p: _load(b, p, c.get_value_type(kind)))
+    return emit(kind, (address,), lambda c, b, p: _load(b, p, c.get_value_type(kind)))
 
 
 @intrinsic
@@ -184,18 +183,18 @@ def load_doubles(_: Any, address: Any, count: Any) -> Any:
         doubles = context.get_value_type(kind)
         return found if stored == doubles else builder.fpext(found, doubles)
 
-    return _emit(kind, (address, types.intp), build)
+    return emit(kind, (address, types.intp), build)
 
 
 @intrinsic
 def store(_: Any, address: Any, vector: Any) -> Any:
-    return _emit(types.void, (address, vector), lambda c, b, p, v: _store(b, p, v))
+    return emit(types.void, (address, vector), lambda c, b, p, v: _store(b, p, v))
 
 
 @intrinsic
 def store_int32(_: Any, address: Any, vector: Any) -> Any:
     kind = ir.VectorType(_INT32, vector.lanes)
-    return _emit(types.void, (address, vector), lambda c, b, p, v: _store(b, p, b.fptosi(v, kind)))
+    return emit(types.void, (address, vector), lambda c, b, p, v: _store(b, p, b.fptosi(v, kind)))
 
 
 @intrinsic
@@ -207,11 +206,11 @@ def splat(_: Any, like: Any, number: Any) -> Any:
         first = builder.insert_element(context.get_value_type(kind)(ir.Undefined), value, _INT32(0))
         return _shuffle(builder, first, first, [0] * kind.lanes)
 
-    return _emit(kind, (like, like.dtype), build)
+    return emit(kind, (like, like.dtype), build)
 
 
 def _lanewise(build: Callable[[Any, Any, Any], Any]) -> Any:
-    return intrinsic(lambda _, x, y: _emit(x, (x, y), lambda c, b, u, v: build(b, u, v)))
+    return intrinsic(lambda _, x, y: emit(x, (x, y), lambda c, b, u, v: build(b, u, v)))
 
 
 add = _lanewise(lambda b, x, y: b.fadd(x, y))
@@ -224,7 +223,7 @@ maximum = _lanewise(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 
 @intrinsic
 def sqrt(_: Any, x: Any) -> Any:
-    return _emit(x, (x,), lambda c, b, v: _call(b, "sqrt", v))
+    return emit(x, (x,), lambda c, b, v: _call(b, "sqrt", v))
 
 
 @intrinsic
@@ -237,7 +236,7 @@ def sum_lanes(_: Any, x: Any) -> Any:
             vector = builder.fadd(*(_shuffle(builder, vector, vector, half) for half in halves))
         return builder.extract_element(vector, _INT32(0))
 
-    return _emit(x.dtype, (x,), build)
+    return emit(x.dtype, (x,), build)
 
 
 @intrinsic
@@ -245,7 +244,7 @@ def where_less(_: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
     def build(_: Any, builder: Any, u: Any, v: Any, *choices: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", u, v), *choices)
 
-    return _emit(then, (x, y, then, otherwise), build)
+    return emit(then, (x, y, then, otherwise), build)
 
 
 @intrinsic
@@ -256,7 +255,7 @@ def less_bits(_: Any, x: Any, y: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_ordered("<", u, v), ir.IntType(x.lanes))
         return builder.zext(bits, cgutils.intp_t)
 
-    return _emit(types.intp, (x, y), build)
+    return emit(types.intp, (x, y), build)
 
 
 @intrinsic
@@ -267,7 +266,7 @@ def add_cost(_: Any, total: Any, difference: Any, squared: Any) -> Any:
         absolute = builder.fadd(running, _call(builder, "fabs", step))
         return builder.select(flag, _call(builder, "fmuladd", step, step, running), absolute)
 
-    return _emit(total, (total, difference, types.boolean), build)
+    return emit(total, (total, difference, types.boolean), build)
 
 
 @intrinsic
@@ -282,7 +281,7 @@ def look_up(_: Any, table: Any, indices: Any) -> Any:
             found = builder.insert_element(found, value, lane)
         return found
 
-    return _emit(kind, (table, indices), build)
+    return emit(kind, (table, indices), build)
 
 
 @intrinsic
@@ -313,7 +312,7 @@ def list_spent(_: Any, listed: Any, count: Any, vector: Any, first: Any) -> Any:
             end = builder.add(end, builder.ctpop(mask))
         return end
 
-    return _emit(types.intp, (listed, types.intp, vector, types.intp), build)
+    return emit(types.intp, (listed, types.intp, vector, types.intp), build)
 
 
 # Gathering one row into each lane.
@@ -329,7 +328,7 @@ def row_addresses(_: Any, values: Any, row_step: Any, listed: Any) -> Any:
         offsets = [builder.mul(row, step) for row in rows]
         return context.make_tuple(builder, kind, [builder.gep(base, [i]) for i in offsets])
 
-    return _emit(kind, (values, types.intp, listed), build)
+    return emit(kind, (values, types.intp, listed), build)
 
 
 @intrinsic
@@ -344,7 +343,7 @@ def load_column(_: Any, rows: Any, offset: Any) -> Any:
             column = builder.insert_element(column, value, _INT32(lane))
         return column
 
-    return _emit(kind, (rows, types.intp), build)
+    return emit(kind, (rows, types.intp), build)
 
 
 @intrinsic
@@ -357,7 +356,7 @@ def prefetch_column(_: Any, rows: Any, offset: Any) -> Any:
             target = builder.bitcast(builder.gep(address, [shift]), cgutils.voidptr_t)
             builder.call(function, [target, *for_reading_data])
 
-    return _emit(types.void, (rows, types.intp), build)
+    return emit(types.void, (rows, types.intp), build)
 
 
 @intrinsic
@@ -390,4 +389,4 @@ def store_columns(_: Any, tile: Any, rows: Any, offset: Any) -> Any:
         for column, vector in enumerate(vectors):
             _store(builder, builder.gep(target, [_INT32(column * count)]), vector)
 
-    return _emit(types.void, (tile, rows, types.intp), build)
+    return emit(types.void, (tile, rows, types.intp), build)

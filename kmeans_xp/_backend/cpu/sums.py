@@ -7,6 +7,7 @@ import numpy as np
 from kmeans_xp._backend.arrays import HostArray
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.cpu.arguments import Doubles, Int, Int32s, Int64s, Reals, Table
+from kmeans_xp._backend.cpu.crew import take_seat
 from kmeans_xp._backend.cpu.launch import (
     NO_WEIGHTS,
     Kernel,
@@ -125,6 +126,7 @@ def _build_totals(squared: bool, unit: bool) -> Kernel:
         n_clusters: Int,
         part_totals: Doubles,
     ) -> None:
+        take_seat(queue)
         rows = layout(table)
         while True:
             part, start, stop = take_part(queue)
@@ -145,6 +147,7 @@ def _build_costs(squared: bool, unit: bool) -> Kernel:
     def costs(
         queue: Int64s, table: Table, _: Reals, labels: Int32s, points: Doubles, found: Doubles
     ) -> None:
+        take_seat(queue)
         rows = layout(table)
         while True:
             part, start, stop = take_part(queue)
