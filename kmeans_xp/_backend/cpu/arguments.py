@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypeAlias
 Table: TypeAlias = Annotated[Any, "table"]
 Reals: TypeAlias = Annotated[Any, "reals"]
 """In the table's float type."""
+Singles: TypeAlias = Annotated[Any, "singles"]
 Doubles: TypeAlias = Annotated[Any, "doubles"]
 Int32s: TypeAlias = Annotated[Any, "int32s"]
 Int64s: TypeAlias = Annotated[Any, "int64s"]

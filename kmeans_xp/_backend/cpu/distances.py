@@ -23,7 +23,15 @@ from kmeans_xp._backend.cpu.launch import (
 )
 from kmeans_xp._backend.cpu.simd import at, lanes, lesser, pointer, scratch, store
 from kmeans_xp._backend.cpu.sums import weights_of
-from kmeans_xp._backend.cpu.tiles import PADDING, four_costs, gather, layout, list_rows, rank_tile
+from kmeans_xp._backend.cpu.tiles import (
+    PADDING,
+    four_costs,
+    gather,
+    layout,
+    list_rows,
+    rank_tile,
+    readable_width,
+)
 from kmeans_xp._backend.metric import Metric
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives.distances import PIECE
@@ -95,10 +103,11 @@ def _measure_piece(
     """
     values, row_step, column_step, n_features = layout(table)
     rows = at(values, start * row_step), row_step, column_step, n_features
+    n_readable = readable_width(table, start + count)
     if count < PIECE:
         list_rows(listed, 0, count)
     for position in range(0, count, lanes(tile)):
-        gather(rows, at(listed, position), tile, unit)
+        gather(rows, at(listed, position), tile, unit, tile, n_readable)
         for first in range(0, n_points, 4):
             c0, c1, c2, c3 = four_costs(tile, rows[3], points, first, n_points, squared)
             target = at(costs, first * PIECE + position)
@@ -161,7 +170,14 @@ def _build_two_nearest(squared: bool, unit: bool) -> Kernel:
             for row in range(start, stop, lanes(tile)):
                 if row % PIECE == 0:
                     list_rows(listed, row, lesser(PIECE, stop - row))
-                gather(rows, at(listed, row % PIECE), tile, unit)
+                gather(
+                    rows,
+                    at(listed, row % PIECE),
+                    tile,
+                    unit,
+                    tile,
+                    readable_width(table, row + lanes(tile)),
+                )
                 ranking = rank_tile(tile, rows[3], pointer(centers), 0, n_clusters, squared)
                 store(at(pointer(best), row), ranking[0])
                 store(at(pointer(second), row), ranking[1])

@@ -93,6 +93,7 @@ def _argument_types(dtype: np.dtype[Any]) -> dict[str, Any]:
     return {
         "table": array(real, 2, "A"),
         "reals": array(real),
+        "singles": array(numba.float32),
         "doubles": array(numba.float64),
         "int32s": array(numba.int32),
         "int64s": array(numba.int64),
@@ -122,8 +123,8 @@ def run(
     row_work += 16 * n_features + 64
     n_threads = min(plan.n_threads, n_parts, 1 + n_rows * row_work // _SEAT_WORK)
     per_round = max(2 * n_threads, _ROUND_WORK // (part_rows * row_work))
-    # A tile for each thread, with a vector to spare for its alignment.
-    room = np.empty(n_threads * (n_features + 2) * VECTOR_BYTES // values.itemsize, values.dtype)
+    # A tile for each thread, of four columns at least, with a vector to spare for its alignment.
+    room = np.empty(n_threads * (n_features + 4) * VECTOR_BYTES // values.itemsize, values.dtype)
     for first in range(0, n_parts, per_round):
         board = (
             _call_helpers(plan.workers, n_threads - 1, n_rows * row_work) if n_threads > 1 else 0

@@ -21,6 +21,7 @@ from kmeans_xp._backend.cpu.launch import (
     run,
     take_part,
 )
+from kmeans_xp._backend.cpu.one_row import in_line
 from kmeans_xp._backend.cpu.simd import (
     add,
     at,
@@ -48,7 +49,7 @@ def tally(plan: Plan, block: Block, labels: HostArray, brackets: Brackets) -> Ta
     n_parts = -(-len(table) // part_rows)
     room = n_features + int(min(brackets.room, n_features) * part_rows)
     # Marks and sums lie zone after zone, in whole vectors.
-    width = n_features + -n_features % (simd.VECTOR_BYTES // 8)
+    width = n_features + -n_features % simd.DOUBLES
     marks = np.zeros((n_clusters, 3, width))
     marks[..., :n_features] = brackets.marks.mT
     ends, counts = np.zeros((n_parts, n_clusters, 5, width)), np.empty(n_parts, np.int64)
@@ -131,7 +132,7 @@ def _build_tally() -> Kernel:
         value_weights: Doubles,
     ) -> None:
         tile = own_tile(queue, room, take_seat(queue))
-        rows, row_step, column_step, n_features = layout(table)
+        rows, n_features = layout(table), table.shape[1]
         size, width = cells.size // counts.size, all_marks.size // (3 * wanted.size)
         while True:
             part, start, stop = take_part(queue)
@@ -147,13 +148,9 @@ def _build_tally() -> Kernel:
                 marks = at(pointer(all_marks), 3 * label * width)
                 ends = at(pointer(all_ends), 5 * (part * wanted.size + label) * width)
                 ends[4 * width] += weight
-                source, column, inside = at(rows, row * row_step), 0, 0
-                if column_step != 1:
-                    for position in range(n_features):
-                        tile[position] = source[position * column_step]
-                    source = tile
+                source, column, inside = in_line(rows, row, tile), 0, 0
                 while column < n_features:
-                    x = simd.load_doubles(at(source, column), n_features - column)
+                    x = simd.load_doubles(at(source, column), 0, n_features - column)
                     found = _weigh(x, weight, at(marks, column), at(ends, column), width)
                     inside |= found << (column & 63)
                     first, column = column & -64, rolled(column + lanes(marks))

@@ -165,7 +165,7 @@ def build_pairs() -> Kernel:
                                 own, n_features, others, right - left, limit, found
                             )
                         if not holds:
-                            gather(rows, at(listed, row - top), tile, False)
+                            gather(rows, at(listed, row - top), tile, False, tile, n_features)
                             _by_differences(tile, n_features, pointer(points), left, right, found)
                         _add_runs(
                             found, _LINE, left, right, runs, at(pointer(sums), row * n_groups)

@@ -16,6 +16,7 @@ intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 VECTOR_BYTES = 2 * (64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16)
+DOUBLES = VECTOR_BYTES // 8
 _INT32 = ir.IntType(32)
 
 
@@ -164,16 +165,17 @@ def load(_: Any, address: Any) -> Any:
 
 
 @intrinsic
-def load_doubles(_: Any, address: Any, count: Any) -> Any:
-    """A float64 vector of the first `count` elements at most, and then zeros."""
+def load_doubles(_: Any, address: Any, first: Any, stop: Any) -> Any:
+    """A float64 vector of the elements from `first` to `stop`, with zeros in the other lanes."""
     kind = Vector(types.float64)
 
-    def build(context: Any, builder: Any, source: Any, n_wanted: Any) -> Any:
+    def build(context: Any, builder: Any, source: Any, *ends: Any) -> Any:
         stored = ir.VectorType(context.get_value_type(address.dtype), kind.lanes)
-        numbers = ir.VectorType(_INT32, kind.lanes)
-        limit = builder.insert_element(numbers(None), builder.trunc(n_wanted, _INT32), _INT32(0))
-        limit = _shuffle(builder, limit, limit, [0] * kind.lanes)
-        mask = builder.icmp_signed("<", numbers(list(range(kind.lanes))), limit)
+        numbers = ir.VectorType(_INT32, kind.lanes)(list(range(kind.lanes)))
+        low, high = (_broadcast(builder, builder.trunc(end, _INT32), kind.lanes) for end in ends)
+        mask = builder.and_(
+            builder.icmp_signed(">=", numbers, low), builder.icmp_signed("<", numbers, high)
+        )
         arguments = [builder.bitcast(source, stored.as_pointer()), _INT32(1), mask, stored(None)]
         name = f"llvm.masked.load.v{kind.lanes}{stored.element.intrinsic_name}.p0"
         signature = ir.FunctionType(stored, [argument.type for argument in arguments])
@@ -183,7 +185,7 @@ def load_doubles(_: Any, address: Any, count: Any) -> Any:
         doubles = context.get_value_type(kind)
         return found if stored == doubles else builder.fpext(found, doubles)
 
-    return emit(kind, (address, types.intp), build)
+    return emit(kind, (address, types.intp, types.intp), build)
 
 
 @intrinsic
@@ -203,8 +205,7 @@ def splat(_: Any, like: Any, number: Any) -> Any:
     kind = Vector(like.dtype)
 
     def build(context: Any, builder: Any, _: Any, value: Any) -> Any:
-        first = builder.insert_element(context.get_value_type(kind)(ir.Undefined), value, _INT32(0))
-        return _shuffle(builder, first, first, [0] * kind.lanes)
+        return _broadcast(builder, value, kind.lanes)
 
     return emit(kind, (like, like.dtype), build)
 
@@ -251,11 +252,11 @@ def where_less(_: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
 def less_bits(_: Any, x: Any, y: Any) -> Any:
     """A bit for each lane in which x < y."""
 
-    def build(_: Any, builder: Any, u: Any, v: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered("<", u, v), ir.IntType(x.lanes))
-        return builder.zext(bits, cgutils.intp_t)
+    return emit(types.intp, (x, y), lambda c, b, u, v: _bits(b, b.fcmp_ordered("<", u, v)))
 
-    return emit(types.intp, (x, y), build)
+
+def _bits(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), cgutils.intp_t)
 
 
 @intrinsic
@@ -285,92 +286,145 @@ def look_up(_: Any, table: Any, indices: Any) -> Any:
 
 
 @intrinsic
-def list_spent(_: Any, listed: Any, count: Any, vector: Any, first: Any) -> Any:
-    """Append `first` + lane for each lane that is not positive, and return the new count.
+def scatter(_: Any, table: Any, indices: Any, vector: Any) -> Any:
+    """The reverse of `look_up`. It loads addresses in batches, since loads may wait for stores."""
+
+    def build(_: Any, builder: Any, base: Any, numbers: Any, values: Any) -> None:
+        for first in range(0, vector.lanes, 8):
+            some = [_INT32(lane) for lane in range(first, min(first + 8, vector.lanes))]
+            cells = [builder.gep(base, [builder.load(builder.gep(numbers, [i]))]) for i in some]
+            for lane, cell in zip(some, cells, strict=True):
+                builder.store(builder.extract_element(values, lane), cell)
+
+    return emit(types.void, (table, indices, vector), build)
+
+
+@intrinsic
+def unequal_bits(_: Any, x: Any, y: Any) -> Any:
+    """A bit for each lane in which two integer vectors differ."""
+    return emit(types.intp, (x, y), lambda c, b, u, v: _bits(b, b.icmp_signed("!=", u, v)))
+
+
+@intrinsic
+def as_singles(_: Any, address: Any) -> Any:
+    kind = types.CPointer(types.float32)
+    return emit(kind, (address,), lambda c, b, p: b.bitcast(p, c.get_value_type(kind)))
+
+
+@intrinsic
+def list_bits(_: Any, listed: Any, count: Any, bits: Any, first: Any) -> Any:
+    """Append `first` + lane for each set bit of an int32 vector's lanes. Returns the new count.
 
     It has no branches, and may write up to a vector's length past the end of the list.
     """
-    side = min(vector.lanes, 8)
-    bits = [[bit for bit in range(side) if mask >> bit & 1] for mask in range(2**side)]
-    packed = bytearray(
-        lane for set_bits in bits for lane in set_bits + [0] * (side - len(set_bits))
-    )
+    places = [[bit for bit in range(8) if mask >> bit & 1] for mask in range(256)]
+    packed = b"".join(bytes(set_bits).ljust(8, b"\0") for set_bits in places)
 
-    def build(context: Any, builder: Any, target: Any, end: Any, values: Any, base: Any) -> Any:
-        table = context.insert_const_bytes(builder.module, bytes(packed), f"set_bits_{side}")
-        spent = builder.fcmp_ordered("<=", values, values.type(None))
-        flags = builder.zext(builder.bitcast(spent, ir.IntType(vector.lanes)), end.type)
-        wide = ir.VectorType(end.type, side)
-        bases = builder.insert_element(wide(ir.Undefined), base, _INT32(0))
-        bases = _shuffle(builder, bases, bases, [0] * side)
-        for shift in range(0, vector.lanes, side):
-            mask = builder.and_(builder.lshr(flags, end.type(shift)), end.type(2**side - 1))
-            entry = builder.gep(table, [builder.mul(mask, end.type(side))])
-            numbers = builder.zext(_load(builder, entry, ir.VectorType(ir.IntType(8), side)), wide)
-            numbers = builder.add(numbers, builder.add(bases, wide([shift] * side)))
+    def build(context: Any, builder: Any, target: Any, end: Any, flags: Any, base: Any) -> Any:
+        table = context.insert_const_bytes(builder.module, packed, "set_bits")
+        bases = _broadcast(builder, builder.trunc(base, _INT32), 8)
+        for shift in range(0, Vector(types.int32).lanes, 8):
+            mask = builder.and_(builder.lshr(flags, end.type(shift)), end.type(255))
+            entry = builder.gep(table, [builder.mul(mask, end.type(8))])
+            numbers = _load(builder, entry, ir.VectorType(ir.IntType(8), 8))
+            offsets = builder.add(bases, bases.type([shift] * 8))
+            numbers = builder.add(builder.zext(numbers, bases.type), offsets)
             _store(builder, builder.gep(target, [end]), numbers)
             end = builder.add(end, builder.ctpop(mask))
         return end
 
-    return emit(types.intp, (listed, types.intp, vector, types.intp), build)
+    return emit(types.intp, (listed, types.intp, types.intp, types.intp), build)
 
 
 # Gathering one row into each lane.
 
 
 @intrinsic
-def row_addresses(_: Any, values: Any, row_step: Any, listed: Any) -> Any:
-    """The addresses of the first rows in `listed`, one per lane."""
-    kind = types.UniTuple(values, Vector(values.dtype).lanes)
+def row_addresses(_: Any, tile: Any, values: Any, row_step: Any, listed: Any) -> Any:
+    """The addresses of the first rows in `listed`, one for each lane of the tile."""
+    kind = types.UniTuple(values, Vector(tile.dtype).lanes)
 
-    def build(context: Any, builder: Any, base: Any, step: Any, numbers: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, base: Any, step: Any, numbers: Any) -> Any:
         rows = [builder.load(builder.gep(numbers, [_INT32(i)])) for i in range(kind.count)]
-        offsets = [builder.mul(row, step) for row in rows]
+        offsets = [builder.mul(builder.sext(row, step.type), step) for row in rows]
         return context.make_tuple(builder, kind, [builder.gep(base, [i]) for i in offsets])
 
-    return emit(kind, (values, types.intp, listed), build)
+    return emit(kind, (tile, values, types.intp, listed), build)
+
+
+def _broadcast(builder: Any, value: Any, count: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, count)(ir.Undefined), value, _INT32(0))
+    return _shuffle(builder, first, first, [0] * count)
+
+
+def _narrow(builder: Any, doubles: Any, origin: Any) -> Any:
+    singles = ir.VectorType(ir.FloatType(), doubles.type.count)
+    return builder.fptrunc(builder.fsub(doubles, origin), singles)
 
 
 @intrinsic
-def load_column(_: Any, rows: Any, offset: Any) -> Any:
-    """The element at `offset` in each row."""
-    kind = Vector(rows.dtype.dtype)
+def store_column(_: Any, tile: Any, rows: Any, offset: Any, origin: Any) -> Any:
+    """Store the element at `offset` in each row; less `origin[0]`, if the tile is narrower."""
 
-    def build(context: Any, builder: Any, addresses: Any, shift: Any) -> Any:
-        column = context.get_value_type(kind)(ir.Undefined)
+    def build(context: Any, builder: Any, target: Any, addresses: Any, shift: Any, o: Any) -> None:
+        column = ir.VectorType(context.get_value_type(rows.dtype.dtype), rows.count)(ir.Undefined)
         for lane, address in enumerate(cgutils.unpack_tuple(builder, addresses)):
             value = builder.load(builder.gep(address, [shift]))
             column = builder.insert_element(column, value, _INT32(lane))
-        return column
+        if rows.dtype != tile:
+            column = _narrow(builder, column, _broadcast(builder, builder.load(o), rows.count))
+        _store(builder, target, column)
 
-    return emit(kind, (rows, types.intp), build)
+    return emit(types.void, (tile, rows, types.intp, origin), build)
+
+
+@intrinsic
+def store_run(_: Any, tile: Any, first: Any, origin: Any) -> Any:
+    """Like `store_column`, where the elements lie side by side from the address `first`."""
+    count = Vector(tile.dtype).lanes
+
+    def build(context: Any, builder: Any, target: Any, source: Any, o: Any) -> None:
+        column = _load(builder, source, ir.VectorType(context.get_value_type(first.dtype), count))
+        if first != tile:
+            column = _narrow(builder, column, _broadcast(builder, builder.load(o), count))
+        _store(builder, target, column)
+        for ahead in range(0, count, 512 // first.dtype.bitwidth):
+            _prefetch(builder, builder.gep(source, [_INT32(2 * count + ahead)]))
+
+    return emit(types.void, (tile, first, origin), build)
+
+
+def _prefetch(builder: Any, address: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for_reading_data = [_INT32(0), _INT32(3), _INT32(1)]
+    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *for_reading_data])
 
 
 @intrinsic
 def prefetch_column(_: Any, rows: Any, offset: Any) -> Any:
     def build(_: Any, builder: Any, addresses: Any, shift: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for_reading_data = [_INT32(0), _INT32(3), _INT32(1)]
         for address in cgutils.unpack_tuple(builder, addresses):
-            target = builder.bitcast(builder.gep(address, [shift]), cgutils.voidptr_t)
-            builder.call(function, [target, *for_reading_data])
+            _prefetch(builder, builder.gep(address, [shift]))
 
     return emit(types.void, (rows, types.intp), build)
 
 
 @intrinsic
-def store_columns(_: Any, tile: Any, rows: Any, offset: Any) -> Any:
-    """Transpose the 16 bytes at `offset` in each row into consecutive vectors at `tile`.
+def store_columns(_: Any, tile: Any, rows: Any, offset: Any, origin: Any) -> Any:
+    """Like `store_column`, for as many neighbouring columns as take 16 bytes of the tile.
 
     No shuffle crosses a 16-byte boundary, which keeps them cheap on every CPU.
     """
     side, count = 128 // tile.dtype.bitwidth, rows.count
 
-    def build(context: Any, builder: Any, target: Any, addresses: Any, shift: Any) -> None:
-        kind = ir.VectorType(context.get_value_type(tile.dtype), side)
+    def build(context: Any, builder: Any, target: Any, addresses: Any, shift: Any, o: Any) -> None:
+        kind = ir.VectorType(context.get_value_type(rows.dtype.dtype), side)
         starts = cgutils.unpack_tuple(builder, addresses)
         vectors = [_load(builder, builder.gep(start, [shift]), kind) for start in starts]
+        if rows.dtype != tile:
+            subtracted = _load(builder, o, kind)
+            vectors = [_narrow(builder, vector, subtracted) for vector in vectors]
         while len(vectors) > side:
             both = list(range(2 * vectors[0].type.count))
             vectors = [
@@ -389,4 +443,4 @@ def store_columns(_: Any, tile: Any, rows: Any, offset: Any) -> Any:
         for column, vector in enumerate(vectors):
             _store(builder, builder.gep(target, [_INT32(column * count)]), vector)
 
-    return emit(types.void, (tile, rows, types.intp), build)
+    return emit(types.void, (tile, rows, types.intp, origin), build)

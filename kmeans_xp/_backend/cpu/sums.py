@@ -1,6 +1,6 @@
 """The fused twins of `primitives.sums`."""
 
-import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,15 +11,15 @@ from kmeans_xp._backend.cpu.crew import take_seat
 from kmeans_xp._backend.cpu.launch import (
     NO_WEIGHTS,
     Kernel,
-    Pointer,
     compiled,
+    own_tile,
     part_length,
-    reordered,
     run,
     take_part,
 )
+from kmeans_xp._backend.cpu.one_row import add_row, in_line, row_cost, row_scale, totals_width
 from kmeans_xp._backend.cpu.simd import at, pointer
-from kmeans_xp._backend.cpu.tiles import Layout, layout
+from kmeans_xp._backend.cpu.tiles import layout
 from kmeans_xp._backend.metric import Metric
 from kmeans_xp._backend.plan import Plan
 
@@ -31,7 +31,7 @@ def cluster_totals(
     kernel = compiled(_build_totals, block.values.dtype, metric.squared, metric.unit)
     arguments = weights_of(block), _int32s(labels), anchors.ravel(), len(anchors), totals.ravel()
     run(plan, kernel, block.values, part_rows, 0, *arguments)
-    return sum_parts(totals)
+    return sum_parts(totals)[:, -block.values.shape[1] - 3 :]
 
 
 def own_costs(
@@ -46,11 +46,18 @@ def own_costs(
 
 def totals_per_part(plan: Plan, values: HostArray, n_clusters: int) -> tuple[int, HostArray]:
     """Parts long enough to outweigh the table of totals that each fills, and those tables."""
-    n_rows, n_features = values.shape
-    most_parts = min(256, plan.budget // (64 * n_clusters * (n_features + 3)))
-    least_rows = max(min(32 * n_clusters, n_rows // 8), 2 * n_clusters, 2**16 // (n_features + 32))
-    part_rows = part_length(n_rows, least_rows, most_parts)
-    return part_rows, np.zeros((max(1, -(-n_rows // part_rows)), n_clusters, n_features + 3))
+    part_rows, shape = _split(plan.budget, values.shape, n_clusters)
+    return part_rows, np.zeros(shape)
+
+
+@lru_cache(maxsize=32)
+def _split(budget: int, shape: tuple[int, int], n_clusters: int) -> tuple[int, tuple[int, ...]]:
+    n_rows, n_features = shape
+    width = totals_width(n_features)
+    most_parts = min(256, budget // (64 * n_clusters * width))
+    least_rows = max(min(32 * n_clusters, n_rows // 8), 2 * n_clusters, 2**15 // (n_features + 32))
+    part_rows = part_length(n_rows, max(least_rows, min(n_rows // 32, 4096)), most_parts)
+    return part_rows, (max(1, -(-n_rows // part_rows)), n_clusters, width)
 
 
 def sum_parts(totals: HostArray) -> HostArray:
@@ -66,97 +73,49 @@ def _int32s(labels: HostArray) -> HostArray:
     return np.ascontiguousarray(labels, np.int32)
 
 
-@reordered
-def row_scale(rows: Layout, row: int, unit: bool) -> float:
-    """What embeds a row when it multiplies it."""
-    if not unit:
-        return 1.0
-    values, row_step, column_step, n_features = rows
-    squares = 0.0
-    for column in range(n_features):
-        value = values[row * row_step + column * column_step] * 1.0
-        squares += value * value
-    return 1 / math.sqrt(squares)
-
-
-@reordered
-def row_cost(rows: Layout, row: int, scale: float, point: Pointer, squared: bool) -> float:
-    values, row_step, column_step, n_features = rows
-    cost = 0.0
-    for column in range(n_features):
-        offset = values[row * row_step + column * column_step] * scale - point[column]
-        cost += offset * offset if squared else math.fabs(offset)
-    return cost
-
-
-@reordered
-def add_row(
-    rows: Layout,
-    row: int,
-    scale: float,
-    sign: float,
-    weight: float,
-    cluster: int,
-    anchors: Pointer,
-    totals: Pointer,
-    squared: bool,
-) -> None:
-    """Add a row to its cluster's totals, or with a sign of -1 take it out."""
-    values, row_step, column_step, n_features = rows
-    anchor, total = at(anchors, cluster * n_features), at(totals, cluster * (n_features + 3))
-    weight *= sign
-    cost = 0.0
-    for column in range(n_features):
-        offset = values[row * row_step + column * column_step] * scale - anchor[column]
-        total[column] += weight * offset
-        cost += offset * offset if squared else math.fabs(offset)
-    total[n_features] += sign
-    total[n_features + 1] += weight
-    total[n_features + 2] += weight * cost
-
-
 def _build_totals(squared: bool, unit: bool) -> Kernel:
     def totals(
         queue: Int64s,
         table: Table,
-        _: Reals,
+        room: Reals,
         weights: Doubles,
         labels: Int32s,
         anchors: Doubles,
         n_clusters: Int,
         part_totals: Doubles,
     ) -> None:
-        take_seat(queue)
-        rows = layout(table)
+        spare = own_tile(queue, room, take_seat(queue))
+        rows, n_features = layout(table), table.shape[1]
         while True:
             part, start, stop = take_part(queue)
             if part < 0:
                 return
-            sums = at(pointer(part_totals), part * n_clusters * (rows[3] + 3))
+            sums = at(pointer(part_totals), part * n_clusters * totals_width(n_features))
             for row in range(start, stop):
                 label = pointer(labels)[row]
                 if label >= 0:
                     weight = pointer(weights)[row] if weights.size else 1.0
-                    scale = row_scale(rows, row, unit)
-                    add_row(rows, row, scale, 1.0, weight, label, pointer(anchors), sums, squared)
+                    values, points = in_line(rows, row, spare), pointer(anchors)
+                    scale = row_scale(values, n_features, points, unit)
+                    add_row(values, n_features, scale, 1.0, weight, label, points, sums, squared)
 
     return totals
 
 
 def _build_costs(squared: bool, unit: bool) -> Kernel:
     def costs(
-        queue: Int64s, table: Table, _: Reals, labels: Int32s, points: Doubles, found: Doubles
+        queue: Int64s, table: Table, room: Reals, labels: Int32s, points: Doubles, found: Doubles
     ) -> None:
-        take_seat(queue)
-        rows = layout(table)
+        spare = own_tile(queue, room, take_seat(queue))
+        rows, n_features = layout(table), table.shape[1]
         while True:
             part, start, stop = take_part(queue)
             if part < 0:
                 return
             for row in range(start, stop):
-                point = at(pointer(points), pointer(labels)[row] * rows[3])
-                pointer(found)[row] = row_cost(
-                    rows, row, row_scale(rows, row, unit), point, squared
-                )
+                values = in_line(rows, row, spare)
+                point = at(pointer(points), pointer(labels)[row] * n_features)
+                scale = row_scale(values, n_features, point, unit)
+                pointer(found)[row] = row_cost(values, n_features, scale, point, squared)
 
     return costs

@@ -26,12 +26,22 @@ Layout: TypeAlias = tuple[Pointer, int, int, int]
 
 # A list of rows needs this much room after its end: two of the widest vectors.
 PADDING = 64
+# A narrowed row shorter than this has lost its direction. As zeros, it is equally far from all.
+_LEAST_SQUARE = 2.0**-100
 
 
 @inlined
 def layout(table: Any) -> Layout:
     size = table.itemsize
     return simd.pointer(table), table.strides[0] // size, table.strides[1] // size, table.shape[1]
+
+
+@inlined
+def readable_width(table: Any, stop: int) -> int:
+    """For `gather`, of rows before `stop`. Narrow rows are quicker to read with their followers."""
+    n_rows, n_features = table.shape
+    packed = table.strides[0] == n_features * table.itemsize
+    return 4 if n_features < 4 and packed and stop + 3 <= n_rows else n_features
 
 
 @inlined
@@ -42,33 +52,51 @@ def list_rows(listed: Pointer, start: int, count: int) -> None:
 
 
 @inlined
-def gather(rows: Layout, listed: Pointer, tile: Pointer, unit: bool) -> None:
-    """Fill the tile with the first rows of `listed`, and start fetching the next ones."""
+def gather(
+    rows: Layout, listed: Pointer, tile: Pointer, unit: bool, origin: Pointer, n_readable: int
+) -> None:
+    """Fill the tile with the first of the rising rows `listed`, and start fetching the next ones.
+
+    `origin` is read only if the tile is narrower than the table, and is then taken from each row.
+    `n_readable` is the table's width, or up to 4 if so many elements may be read from each row.
+    """
     values, row_step, column_step, n_features = rows
-    width = lanes(tile)
-    side = width * 16 // simd.VECTOR_BYTES
-    addresses = simd.row_addresses(values, row_step, listed)
-    if column_step == 1 and n_features >= side:
-        upcoming, column = simd.row_addresses(values, row_step, at(listed, width)), 0
+    width, column = lanes(tile), 0
+    side, line = width * 16 // simd.VECTOR_BYTES, lanes(values) * 64 // simd.VECTOR_BYTES
+    last = listed[width - 1]
+    if row_step == 1 and last - listed[0] == width - 1 and last != listed[width - 2]:
         while column < n_features:
-            if column & (4 * side - 1) == 0:
+            first = at(values, listed[0] + column * column_step)
+            simd.store_run(at(tile, column * width), first, at(origin, column))
+            column = rolled(column + 1)
+    elif column_step == 1 and n_readable >= side:
+        addresses = simd.row_addresses(tile, values, row_step, listed)
+        upcoming = simd.row_addresses(tile, values, row_step, at(listed, width))
+        while column < n_features:
+            if column & (line - 1) == 0:
                 simd.prefetch_column(upcoming, column)
-            column = lesser(column, n_features - side)
-            simd.store_columns(at(tile, column * width), addresses, column)
+            column = lesser(column, n_readable - side)
+            simd.store_columns(at(tile, column * width), addresses, column, at(origin, column))
             column = rolled(column + side)
-        simd.prefetch_column(upcoming, n_features - 1)
+        if n_features > side:
+            simd.prefetch_column(upcoming, n_features - 1)
     else:
-        column = 0
+        addresses = simd.row_addresses(tile, values, row_step, listed)
         while column < n_features:
-            store(at(tile, column * width), simd.load_column(addresses, column * column_step))
+            target = at(tile, column * width)
+            simd.store_column(target, addresses, column * column_step, at(origin, column))
             column = rolled(column + 1)
     if unit:
         # Two sums, so that neither waits for its own last step.
-        even, odd, column = splat(tile, 0), splat(tile, 0), 0
+        zero = even = odd = splat(tile, 0)
+        column = 0
         while column < n_features:
             even, odd = odd, add_cost(even, load(at(tile, column * width)), True)
             column = rolled(column + 1)
-        scale = simd.divide(splat(tile, 1), simd.sqrt(simd.add(even, odd)))
+        squares = simd.add(even, odd)
+        scale = simd.divide(splat(tile, 1), simd.sqrt(squares))
+        if width != lanes(values):
+            scale = simd.where_less(squares, splat(tile, _LEAST_SQUARE), zero, scale)
         while column:
             column = rolled(column - 1)
             store(at(tile, column * width), simd.multiply(load(at(tile, column * width)), scale))
@@ -111,15 +139,14 @@ def rank_tile(
 ) -> Any:
     """The least and second least cost among points `first` to `stop`, and the former's index."""
     ranking = splat(tile, math.inf), splat(tile, math.inf), splat(tile, first)
-    number, one = ranking[2], splat(tile, 1)
     while first < stop:
         c0, c1, c2, c3 = four_costs(tile, n_features, points, first, stop, squared)
-        ranking, number = _rank(ranking, c0, number), simd.add(number, one)
+        ranking = _rank(ranking, c0, splat(tile, first))
         if first + 1 < stop:
-            ranking, number = _rank(ranking, c1, number), simd.add(number, one)
+            ranking = _rank(ranking, c1, splat(tile, first + 1))
         if first + 2 < stop:
-            ranking, number = _rank(ranking, c2, number), simd.add(number, one)
+            ranking = _rank(ranking, c2, splat(tile, first + 2))
         if first + 3 < stop:
-            ranking, number = _rank(ranking, c3, number), simd.add(number, one)
-        first += 4
+            ranking = _rank(ranking, c3, splat(tile, first + 3))
+        first = rolled(first + 4)
     return ranking
