@@ -26,6 +26,8 @@ _ENCODINGS = [
     *("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     *("cp874", "cp932", "gb18030", "cp949", "cp950", *(f"cp{page}" for page in range(1250, 1258))),
 ]
+# A few accents fit many code pages about as well, and then the commonest is the likeliest.
+_HEAD_START = 0.035
 _WORD = re.compile(rb"[@-\xff]+")
 
 
@@ -86,9 +88,10 @@ class TextFile:
         if b"\0" not in sample:  # numbers and repeats would drown the few words that tell
             words = dict.fromkeys(_WORD.findall(sample))
             sample = b" ".join(word for word in words if not word.isascii())
-        encoding = require("chardet", "cli").detect(sample, include_encodings=_ENCODINGS)[
-            "encoding"
-        ]
+        guesses = require("chardet", "cli").detect_all(sample, True, include_encodings=_ENCODINGS)
+        encoding = max(
+            guesses, key=lambda g: g["confidence"] + _HEAD_START * (g["encoding"] == "Windows-1252")
+        )["encoding"]
         if encoding is None:
             raise ValueError("this is not text in a known encoding. Name one with --encoding.")
         encoding = codecs.lookup(encoding).name

@@ -114,6 +114,9 @@ def test_an_id_far_down_the_file_keeps_its_letters(read, encoding, name):
     [
         ("cp1252", "Muñoz García José Peña Málaga León Núñez Logroño Pérez Díaz"),
         ("cp1252", "Genève Hélène François Orléans Nîmes Besançon Noël André"),
+        ("cp1252", "Tromsø Bodø"),
+        ("cp1252", "Peña"),
+        ("cp1252", "Sète Noël"),
         ("cp1250", "Łódź Kraków Wrocław Gdańsk Poznań Wiśniewski Dąbrowski"),
         ("cp1254", "İstanbul Şişli Yılmaz Çelik Şahin Öztürk Muğla"),  # noqa: RUF001
         ("cp932", "田中 佐藤 鈴木 東京 大阪 さくら 高橋"),
