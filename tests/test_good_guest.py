@@ -46,10 +46,11 @@ def test_the_thread_count_changes_no_bit(metric, kernels, init):
 
 def test_fits_from_several_threads_leave_nothing_behind():
     expected = bits()
-    pools, running = threadpool_info(), threading.active_count()
+    pools, running = threadpool_info(), set(sys._current_frames())
     with ThreadPoolExecutor(3) as callers:
         assert set(callers.map(bits, [2, 3, 4])) == {expected}
-    assert (threadpool_info(), threading.active_count()) == (pools, running)
+    assert threadpool_info() == pools
+    assert set(sys._current_frames()) <= running
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -76,6 +77,34 @@ def test_ctrl_c_stops_a_fit():
         signal.signal(signal.SIGALRM, handler)
     assert threading.active_count() == running
     assert not hasattr(model, "labels_")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs an interval timer")
+def test_ctrl_c_is_not_lost_while_a_kernel_loads():
+    python("""
+        import signal, time
+        from kmeans_xp._backend.cpu.launch import compiled
+        from kmeans_xp._backend.cpu.lloyd_pass import build_pass
+        from tests.test_good_guest import X, bits
+        bits()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        kept = []
+        for delay in range(10, 60):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay / 5000)
+                kept.append(compiled.__wrapped__(build_pass, X.dtype, True, False, False))
+                time.sleep(1)
+            except KeyboardInterrupt:
+                continue
+            raise SystemExit("lost")
+    """)
+
+
+def test_helpers_that_come_and_go_change_no_bit(metric, monkeypatch):
+    expected = bits(1, metric=metric)
+    monkeypatch.setattr("kmeans_xp._backend.cpu.launch._START_WORK", 1)
+    monkeypatch.setattr("kmeans_xp._backend.cpu.launch._SEAT_WORK", 1)
+    assert {bits(count, metric=metric) for count in (2, 3, 8, 16)} == {expected}
 
 
 @pytest.mark.parametrize(
@@ -141,7 +170,7 @@ def test_a_cached_kernel_is_loaded_and_not_compiled():
 def test_kernels_run_at_the_narrowest_vector_width(tmp_path):
     shown = python(
         """
-        from kmeans_xp._backend.cpu.simd import VECTOR_BYTES
+        from kmeans_xp._backend.cpu.llvm import VECTOR_BYTES
         from tests.test_good_guest import X, bits
         print(VECTOR_BYTES, bits(init=X[:9])[1] == bits(kernels="portable", init=X[:9])[1])
         """,

@@ -1,22 +1,26 @@
 """Every version of every primitive, held to the naive oracle."""
 
+import ctypes
+import mmap
+import os
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kmeans_xp import config_context
-from kmeans_xp._backend.arrays import to_host
+from kmeans_xp import KMeans, config_context
+from kmeans_xp._backend.arrays import HOST, to_host
 from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.metric import find_metric
 from kmeans_xp._backend.plan import make_plan
-from kmeans_xp._backend.primitives.assignment import Step, advance, nearest
+from kmeans_xp._backend.primitives.assignment import Step, advance, nearest, settle
 from kmeans_xp._backend.primitives.distances import PIECE, distances, trial_costs, two_nearest
 from kmeans_xp._backend.primitives.magnitude import largest_magnitude
-from kmeans_xp._backend.primitives.sums import cluster_totals, own_costs
+from kmeans_xp._backend.primitives.sums import cluster_totals, label_sums, own_costs
 from tests import oracle
 
 # Ragged against every vector width, with one shape large enough for groups of centres.
-SHAPES = [(1, 2, 1), (131, 2, 3), (2100, 3, 5), (777, 17, 34), (450, 101, 45)]
+SHAPES = [(1, 2, 1), (131, 2, 3), (2100, 3, 5), (777, 17, 34), (1031, 45, 64)]
 KINDS = ["blobs", "grid", "offset", "outlier"]
 
 
@@ -158,3 +162,68 @@ def test_largest_magnitude(plan, position, value, largest):
     values = np.ones((7001, 3), np.float32)
     values.flat[position] = value
     assert largest_magnitude(plan, plan.place.put(values)) == largest
+
+
+def far_apart(points):
+    """Half the rows and centres lie where float32 has no digit left for their differences."""
+    return points + 1e9 * (np.arange(len(points)) % 2)[:, None]
+
+
+@pytest.mark.parametrize("n_features", [2, 7, 101])
+@pytest.mark.parametrize(
+    "change",
+    [
+        far_apart,
+        lambda points: far_apart(points * 1e3),
+        *(lambda points, scale=scale: points * scale for scale in (1e-100, 1e-21, 4e18, 1e100)),
+        lambda points: points * 10.0 ** (10 * (np.arange(len(points)) % 9 - 4))[:, None],
+        lambda points: 1 + points * 1e-7,
+    ],
+)
+def test_float64_beyond_the_reach_of_float32(metric, change, n_features):
+    X, start = np.split(change(oracle.blobs(1164, n_features, 9, spread=1)), [1100])
+    measure, random = find_metric(metric), np.random.default_rng(0)
+    with config_context(kernels="fused"), make_plan(HOST, 2**40) as plan:
+        centers, anchors, state = start, measure.embed(np, start), None
+        for _ in range(4):
+            before, centers = centers, centers + random.uniform(0, 0.03) * (X[:64] - centers)
+            steps = measure.embed(np, centers) - measure.embed(np, before)
+            step = Step(centers, measure.length(np, measure.cost(np, steps)), anchors)
+            state, _ = advance(plan, Block(X), measure, step, state)
+            expected = settle(plan, X, measure, centers)
+            assert_array_equal(state.labels, expected)
+            assert_array_equal(nearest(plan, X, measure, centers), expected)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("n_features", [1, 2, 3, 8])
+def test_kernels_read_nothing_outside_the_table(dtype, order, n_features):
+    size, page = 2048 * n_features * np.dtype(dtype).itemsize, mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, 4 * page + size // page * page), np.uint8)
+    for guard in (0, len(memory) - page):
+        address = ctypes.c_void_p(memory.ctypes.data + guard)
+        assert ctypes.CDLL(None).mprotect(address, page, 0) == 0
+    for start in (page, len(memory) - page - size):
+        X = memory[start : start + size].view(dtype).reshape((-1, n_features), order=order)
+        X[:] = oracle.blobs(len(X), n_features, 5)
+        with config_context(kernels="fused"):
+            model = KMeans(5, init="k-means++", random_state=0).fit(X)
+            assert_array_equal(model.transform(X).argmin(axis=1), model.predict(X))
+            assert model.score(X) == pytest.approx(-oracle.inertia(X, model.cluster_centers_))
+
+
+def test_label_sums(plan):
+    random = np.random.default_rng(0)
+    masses, labels = random.random(3001), random.integers(0, 6, 3001, np.int32)
+    found = label_sums(plan, plan.place.put(masses), plan.place.put(labels), 7)
+    assert_allclose(to_host(found), [masses[labels == j].sum() for j in range(7)], 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_few_rows_among_many_centers(plan, metric, dtype):
+    for kind in KINDS if plan.place.wide_name == "float64" or dtype == "float32" else ():
+        case = Case(plan, metric, dtype, (3, 5, 2000), kind)
+        labels = nearest(plan, case.values, case.metric, case.put(case.centers))
+        case.assert_nearest(labels, case.centers)

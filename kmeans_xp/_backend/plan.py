@@ -25,6 +25,8 @@ TINY_WORK = 2**18
 # From this much, the passes of a fit take a CPU longer than CUDA takes to start.
 CARD_WORK = 2**32
 _CPU_CHUNK_BYTES = 8 * MIB
+# Converting this many takes less time than starting a thread.
+_FEW_CELLS = 2**18
 _SERIAL_PRODUCT = 2**18
 _MOST_COPY_THREADS = 8
 _CUDA = re.compile(r"cuda(:[0-9]+)?")
@@ -94,7 +96,9 @@ class Plan:
         """
         size = min(self.budget // 8, _CPU_CHUNK_BYTES) if self.place is HOST else self.budget // 4
         step = max(1, size // row_bytes)
-        slices = [slice(row, min(row + step, n_rows)) for row in range(0, max(n_rows, 1), step)]
+        if n_rows <= step:
+            return iter([task(slice(0, n_rows))])
+        slices = [slice(row, min(row + step, n_rows)) for row in range(0, n_rows, step)]
         return self.workers.map(task, slices, self.budget // 4 // (step * row_bytes))
 
     def slab_rows(self, row_work: int) -> int:
@@ -109,6 +113,8 @@ class Plan:
         """`convert(values)` in `dtype`; on the host, row after row and made on threads."""
         if self.place is not HOST:
             return self.place.put(convert(values), dtype)
+        if values.size <= _FEW_CELLS:
+            return self.xp.array(convert(values), dtype, order="C")
         written = self.xp.empty(values.shape, dtype=dtype)
 
         def write(rows: slice) -> None:

@@ -5,7 +5,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -59,14 +58,11 @@ class Workers:
         self.work_alone = 0
         self._pool: ThreadPoolExecutor | None = None
 
-    def _open_pool(self) -> ThreadPoolExecutor:
+    def submit(self, task: Callable[..., R], *arguments: object) -> Future[R]:
         if self._pool is None:
             self._pool = ThreadPoolExecutor(self.count, thread_name_prefix="kmeans_xp")
-        return self._pool
-
-    def _submit(self, task: Callable[..., R], *arguments: object) -> Future[R]:
         try:
-            return self._open_pool().submit(task, *arguments)
+            return self._pool.submit(task, *arguments)
         except RuntimeError:  # The main script has ended, and Python starts no more threads.
             done: Future[R] = Future()
             done.set_result(task(*arguments))
@@ -78,26 +74,17 @@ class Workers:
         if at_once <= 1 or self.count == 1:
             yield from map(task, items)
             return
-        self._dismiss_crew()
         pending: deque[Future[R]] = deque()
         for item in items:
             if len(pending) == at_once:
                 yield pending.popleft().result()
-            pending.append(self._submit(task, item))
+            pending.append(self.submit(task, item))
         while pending:
             yield pending.popleft().result()
 
-    def start(self, task: Callable[..., None], *arguments: object) -> None:
-        """Start a task that nothing waits for, and that may as well never run."""
-        with suppress(RuntimeError):
-            self._open_pool().submit(task, *arguments)
-
-    def _dismiss_crew(self) -> None:
+    def close(self) -> None:
         if self.crew is not None:
             self.crew.dismiss()
-
-    def close(self) -> None:
-        self._dismiss_crew()
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
         self._pool, self.crew, self.work_alone = None, None, 0

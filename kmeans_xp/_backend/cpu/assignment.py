@@ -6,11 +6,12 @@ import numpy as np
 
 from kmeans_xp._backend.arrays import HOST, HostArray
 from kmeans_xp._backend.block import Block
-from kmeans_xp._backend.cpu.bounds import NOTHING_OWED, Bounds, charges, new_bounds, no_bounds
+from kmeans_xp._backend.cpu.bounds import Bounds, new_bounds, no_bounds
 from kmeans_xp._backend.cpu.launch import compiled, part_length, run
 from kmeans_xp._backend.cpu.lloyd_pass import build_pass
-from kmeans_xp._backend.cpu.rounding import relative_error, rounded
-from kmeans_xp._backend.cpu.sums import sum_parts, totals_per_part, weights_of
+from kmeans_xp._backend.cpu.one_row import with_margin
+from kmeans_xp._backend.cpu.prepare import build_prepare
+from kmeans_xp._backend.cpu.sums import join_totals, totals_per_part, weights_of
 from kmeans_xp._backend.metric import Metric
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives.assignment import (
@@ -28,15 +29,14 @@ _NOTHING = np.empty(0)
 def advance(
     plan: Plan, block: Block, metric: Metric, step: Step, state: State | None
 ) -> tuple[State, Changes]:
+    movement = _NOTHING if state is None else np.ascontiguousarray(step.movement, np.float64)
     if state is None:
-        bounds, owed = new_bounds(plan, block, step.centers, metric), NOTHING_OWED
+        bounds = new_bounds(plan, block, step.centers, metric)
         state = State(np.empty(len(block.values), np.int32), bounds)
-    else:
-        owed = charges(state.bounds, step.movement)
     part_rows, part_totals = totals_per_part(plan, block.values, len(step.centers))
-    sums = step.anchors.ravel(), part_totals.ravel()
-    unsure, n_changed = _pass(plan, block, metric, step.centers, state, owed, part_rows, sums)
-    totals = sum_parts(part_totals)[:, -block.values.shape[1] - 3 :]
+    sums = with_margin(step.anchors), part_totals.ravel()
+    unsure, n_changed = _pass(plan, block, metric, step.centers, state, movement, part_rows, sums)
+    totals = join_totals(part_totals, block)
     batch = max(1, plan.budget // (64 * block.values.shape[1]))
     for first in range(0, len(unsure), batch):
         rows = unsure[first : first + batch]
@@ -59,7 +59,7 @@ def check_and_label(
     state = State(np.empty(len(values), np.int32), no_bounds(centers, metric))
     part_rows = part_length(len(values), max(128, 2**19 // (centers.size + 128)))
     no_sums = _NOTHING, _NOTHING
-    unsure, _ = _pass(plan, block, metric, centers, state, NOTHING_OWED, part_rows, no_sums, limit)
+    unsure, _ = _pass(plan, block, metric, centers, state, _NOTHING, part_rows, no_sums, limit)
     labels: HostArray = state.labels
     if len(unsure):
         # The kernel is unsure of every row that it cannot measure.
@@ -74,39 +74,46 @@ def _pass(
     metric: Metric,
     centers: HostArray,
     state: State,
-    owed: HostArray,
+    movement: HostArray,
     part_rows: int,
     sums: tuple[HostArray, HostArray],
     limit: float = math.inf,
 ) -> tuple[HostArray, int]:
-    """Run the kernel. Returns the rows that it left as they were, and how many others moved."""
+    """Run the kernel; with no `movement`, on every row.
+
+    Returns the rows that it left as they were, and how many others moved.
+    """
     values = block.values
     bounds: Bounds = state.bounds
-    exact = metric.embed(np, centers.astype(np.float64, copy=False))
-    points, errors = rounded(centers, exact, bounds.origin, metric)
-    if bounds.grouped:
-        points = points[bounds.order]
+    origin, relative, absolute, per_radius = bounds.rounding
+    n_clusters, n_groups = len(centers), bounds.n_groups
+    exact = metric.embed(np, centers.astype(np.float64, copy=False)).ravel()
+    points, errors = np.empty(centers.size, np.float32), np.empty(n_clusters, np.float32)
+    owed = np.zeros(n_clusters + n_groups if len(movement) else 0, np.float32)
+    order, size = bounds.order, bounds.group_size
+    prepare = compiled(build_prepare, exact.dtype, metric.squared)
+    prepare(exact, origin, absolute, per_radius, order, size, movement, points, errors, owed)
     counters = np.zeros(2, np.int64)
     unsure = np.empty(len(values), np.int32)
     run(
         plan,
-        compiled(build_pass, values.dtype, metric.squared, metric.unit),
+        compiled(build_pass, values.dtype, metric.squared, metric.unit, n_groups > 1),
         values,
         part_rows,
-        centers.size + 4 * len(centers),
+        centers.size + 4 * n_clusters,
         weights_of(block),
-        bounds.origin,
-        points.ravel(),
+        origin,
+        points,
         errors,
-        relative_error(values.shape[1], metric.squared),
-        exact.ravel(),
+        relative,
+        exact,
         limit / 2,
         state.labels,
         bounds.slack,
         owed,
-        bounds.order,
+        order,
         bounds.group_of,
-        bounds.group_size,
+        size,
         *sums,
         unsure,
         counters,

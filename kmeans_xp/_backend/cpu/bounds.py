@@ -12,7 +12,7 @@ import numpy as np
 
 from kmeans_xp._backend.arrays import HostArray
 from kmeans_xp._backend.block import Block
-from kmeans_xp._backend.cpu.rounding import choose_origin
+from kmeans_xp._backend.cpu.rounding import Rounding, rounding_for
 from kmeans_xp._backend.cpu.tiles import PADDING
 from kmeans_xp._backend.metric import Metric
 from kmeans_xp._backend.plan import Plan
@@ -20,7 +20,7 @@ from kmeans_xp._backend.plan import Plan
 # Enough multiply-adds per row and group to outweigh keeping the group's slack.
 _GROUP_WORK = 768
 _MOST_GROUPS = 64
-NOTHING_OWED = np.empty(0, np.float32)
+_NONE = np.empty(0, np.float32)
 
 
 class Bounds(NamedTuple):
@@ -30,18 +30,17 @@ class Bounds(NamedTuple):
     """The clusters, group after group."""
     group_of: HostArray
     group_size: int
-    origin: HostArray
-    """As for `rounding.rounded`."""
+    rounding: Rounding
 
     @property
-    def grouped(self) -> bool:
-        return self.group_size < len(self.order)
+    def n_groups(self) -> int:
+        return -(-len(self.order) // self.group_size)
 
 
 def no_bounds(centers: HostArray, metric: Metric) -> Bounds:
     """For a pass that no other follows."""
     order = np.arange(len(centers), dtype=np.int32)
-    return Bounds(NOTHING_OWED, order, NOTHING_OWED, len(order), choose_origin(centers, metric))
+    return Bounds(_NONE, order, _NONE, len(order), rounding_for(centers, metric))
 
 
 def new_bounds(plan: Plan, block: Block, centers: HostArray, metric: Metric) -> Bounds:
@@ -50,13 +49,13 @@ def new_bounds(plan: Plan, block: Block, centers: HostArray, metric: Metric) -> 
     affordable = plan.budget // (16 * table_rows)
     wanted = n_clusters // max(16, _GROUP_WORK // (n_features + 4))
     n_groups = min(wanted, affordable, _MOST_GROUPS)
-    _, order, group_of, size, origin = no_bounds(centers, metric)
+    _, order, group_of, size, rounding = no_bounds(centers, metric)
     if n_groups > 2 and table_rows >= 16 * n_clusters:
         size = -(-n_clusters // (4 * n_groups)) * 4
         order, group_of = _neighbours_together(centers, order, size), np.empty(n_clusters, "f4")
         group_of[order] = np.arange(n_clusters) // size
     slack = np.empty(-(-n_clusters // size) * (n_rows + PADDING), np.float32)
-    return Bounds(slack, order, group_of, size, origin)
+    return Bounds(slack, order, group_of, size, rounding)
 
 
 def _neighbours_together(centers: HostArray, order: HostArray, size: int) -> HostArray:
@@ -70,21 +69,3 @@ def _neighbours_together(centers: HostArray, order: HostArray, size: int) -> Hos
     half = -(-len(order) // (2 * size)) * size
     halves = [_neighbours_together(centers, side, size) for side in (order[:half], order[half:])]
     return np.concatenate(halves)
-
-
-def charges(bounds: Bounds, movement: HostArray) -> HostArray:
-    """What to take from the slack: an amount per own cluster, and then an amount per group."""
-    n_clusters = len(movement)
-    amounts = np.zeros(n_clusters - (-n_clusters // bounds.group_size), np.float32)
-    fastest = movement.argmax()
-    movement = (np.minimum(movement, 1e30) if movement[fastest] > 1e30 else movement) * (1 + 1e-6)
-    if bounds.grouped:
-        firsts = np.arange(0, n_clusters, bounds.group_size)
-        amounts[:n_clusters] = movement
-        amounts[n_clusters:] = np.maximum.reduceat(movement[bounds.order], firsts)
-        return amounts
-    # The fastest centre is no rival of its own rows, so they are charged the next fastest.
-    most, movement[fastest] = movement.item(fastest), 0
-    amounts[:n_clusters] = movement + most
-    amounts[fastest] = most + movement.item(movement.argmax())
-    return amounts

@@ -5,9 +5,11 @@ watching a *board*, for about a millisecond, and gives way to any other thread t
 A kernel posts its arguments there and starts at once; helpers join in whenever they arrive.
 """
 
+import _thread
 import ctypes
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,12 +18,12 @@ from numba import types
 from numba.core import cgutils
 
 from kmeans_xp._backend.cpu.arguments import Int64s
-from kmeans_xp._backend.cpu.simd import at, emit, fetch_add, intrinsic, pointer
-from kmeans_xp._backend.threads import Workers
+from kmeans_xp._backend.cpu.llvm import emit, intrinsic
+from kmeans_xp._backend.cpu.scalars import at, fetch_add, pointer
 
 # A board's fields. `_POSTED` is the number of the job on offer, or 0. `_INSIDE` counts the helpers
-# that may be reading the job, and `_GONE` those that have stopped watching.
-_POSTED, _INSIDE, _GONE, _DISMISSED, _TAKEN, _N_JOBS, _FUNCTION, _ARGUMENTS, _YIELD = range(9)
+# that may be reading the job.
+_POSTED, _INSIDE, _DISMISSED, _TAKEN, _N_JOBS, _FUNCTION, _ARGUMENTS, _YIELD = range(8)
 # A queue's fields. `SEATS` counts the threads that have entered the kernel.
 NEXT_PART, END_PART, PART_ROWS, N_ROWS, SEATS, MOST_SEATS, BOARD = range(7)
 
@@ -33,6 +35,7 @@ if sys.platform == "win32":
     _yield_core = ctypes.windll.kernel32.SwitchToThread
 else:
     _yield_core = ctypes.CDLL(None).sched_yield
+_YIELD_ADDRESS: Any = ctypes.cast(_yield_core, ctypes.c_void_p).value
 
 
 class Crew:
@@ -40,19 +43,31 @@ class Crew:
 
     def __init__(self) -> None:
         self._board = np.zeros(_YIELD + 1, np.int64)
-        self._board[_YIELD] = ctypes.cast(_yield_core, ctypes.c_void_p).value
+        self._board[_YIELD] = _YIELD_ADDRESS
         self.address = self._board.ctypes.data
-        self._n_called = 0
+        self._on_duty: list[_thread.LockType] = []
 
-    def call(self, workers: Workers, watch: Callable[..., None], n_helpers: int) -> None:
+    def call(self, watch: Callable[..., None], n_helpers: int) -> None:
         """Have this many helpers watch the board."""
-        self._board[_DISMISSED] = 0
-        while self._n_called - self._board.item(_GONE) < n_helpers:
-            self._n_called += 1
-            workers.start(watch, self._board)
+        self._on_duty = [duty for duty in self._on_duty if duty.locked()]
+        with suppress(RuntimeError):  # Python starts no more threads, so the caller works alone.
+            while len(self._on_duty) < n_helpers:
+                duty = _thread.allocate_lock()
+                duty.acquire()
+                # `Thread.start` waits for the thread to run, which takes as long as a small pass.
+                _thread.start_new_thread(self._serve, (watch, duty))
+                self._on_duty.append(duty)
+
+    def _serve(self, watch: Callable[..., None], duty: _thread.LockType) -> None:
+        try:
+            watch(self._board)
+        finally:
+            duty.release()
 
     def dismiss(self) -> None:
         self._board[_DISMISSED] = 1
+        while self._on_duty:
+            self._on_duty.pop().acquire()
 
 
 def build_watch() -> Callable[..., None]:
@@ -70,7 +85,6 @@ def build_watch() -> Callable[..., None]:
             if done != 0:
                 _do_job(fields)
             fetch_add(at(fields, _INSIDE), -1)
-        fetch_add(at(fields, _GONE), 1)
 
     return watch
 

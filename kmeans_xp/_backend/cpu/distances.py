@@ -21,7 +21,8 @@ from kmeans_xp._backend.cpu.launch import (
     run,
     take_part,
 )
-from kmeans_xp._backend.cpu.simd import at, lanes, lesser, pointer, scratch, store
+from kmeans_xp._backend.cpu.scalars import at, lesser, pointer, rolled, scratch
+from kmeans_xp._backend.cpu.simd import lanes, store
 from kmeans_xp._backend.cpu.sums import weights_of
 from kmeans_xp._backend.cpu.tiles import (
     PADDING,
@@ -29,6 +30,7 @@ from kmeans_xp._backend.cpu.tiles import (
     gather,
     layout,
     list_rows,
+    normalise,
     rank_tile,
     readable_width,
 )
@@ -107,7 +109,9 @@ def _measure_piece(
     if count < PIECE:
         list_rows(listed, 0, count)
     for position in range(0, count, lanes(tile)):
-        gather(rows, at(listed, position), tile, unit, tile, n_readable)
+        gather(rows, at(listed, position), tile, tile, n_readable)
+        if unit:
+            normalise(tile, n_features, 0.0)
         for first in range(0, n_points, 4):
             c0, c1, c2, c3 = four_costs(tile, rows[3], points, first, n_points, squared)
             target = at(costs, first * PIECE + position)
@@ -170,20 +174,29 @@ def _build_two_nearest(squared: bool, unit: bool) -> Kernel:
             for row in range(start, stop, lanes(tile)):
                 if row % PIECE == 0:
                     list_rows(listed, row, lesser(PIECE, stop - row))
-                gather(
-                    rows,
-                    at(listed, row % PIECE),
-                    tile,
-                    unit,
-                    tile,
-                    readable_width(table, row + lanes(tile)),
-                )
+                n_readable = readable_width(table, row + lanes(tile))
+                gather(rows, at(listed, row % PIECE), tile, tile, n_readable)
+                if unit:
+                    normalise(tile, rows[3], 0.0)
                 ranking = rank_tile(tile, rows[3], pointer(centers), 0, n_clusters, squared)
                 store(at(pointer(best), row), ranking[0])
                 store(at(pointer(second), row), ranking[1])
                 simd.store_int32(at(pointer(labels), row), ranking[2])
 
     return two_nearest
+
+
+@inlined
+def _accept(costs: Pointer, closest: Pointer, count: int) -> None:
+    row = 0
+    while row + lanes(costs) <= count:
+        store(
+            at(closest, row), simd.minimum(simd.load(at(costs, row)), simd.load(at(closest, row)))
+        )
+        row += lanes(costs)
+    while row < count:
+        closest[row] = costs[row] if costs[row] < closest[row] else closest[row]
+        row = rolled(row + 1)
 
 
 @reordered
@@ -197,12 +210,11 @@ def _weighted_trial(costs: Pointer, closest: Pointer, weights: Pointer, count: i
 @inlined
 def _whole_trial(costs: Pointer, closest: Pointer) -> Any:
     """The same for a whole piece with no weights, which is short enough to sum in its own type."""
-    total = simd.splat(costs, 0)
+    even = odd = simd.splat(costs, 0)
     for row in range(0, PIECE, lanes(costs)):
-        total = simd.add(
-            total, simd.minimum(simd.load(at(costs, row)), simd.load(at(closest, row)))
-        )
-    return simd.sum_lanes(total)
+        least = simd.minimum(simd.load(at(costs, row)), simd.load(at(closest, row)))
+        even, odd = odd, simd.add(even, least)
+    return simd.sum_lanes(simd.add(even, odd))
 
 
 def _build_trials(squared: bool, unit: bool) -> Kernel:
@@ -237,8 +249,8 @@ def _build_trials(squared: bool, unit: bool) -> Kernel:
                     _measure_piece(
                         table, tile, listed, piece, count, these, batch, costs, squared, unit
                     )
-                    for row in range(count if first == 0 else 0):
-                        closest[row] = costs[row] if costs[row] < closest[row] else closest[row]
+                    if first == 0:
+                        _accept(costs, closest, count)
                     for point in range(batch):
                         tried = at(costs, point * PIECE)
                         if count == PIECE and not weights.size:

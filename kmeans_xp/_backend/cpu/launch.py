@@ -5,9 +5,11 @@ of rows that threads take one at a time. Parts never depend on the thread count,
 own output, so neither do the results.
 """
 
+import gc
+import math
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
@@ -26,7 +28,8 @@ from kmeans_xp._backend.cpu.crew import (
     Crew,
     build_watch,
 )
-from kmeans_xp._backend.cpu.simd import VECTOR_BYTES, aligned, at, fetch_add, lesser, pointer
+from kmeans_xp._backend.cpu.llvm import VECTOR_BYTES
+from kmeans_xp._backend.cpu.scalars import aligned, at, fetch_add, lesser, pointer
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.threads import Workers
 
@@ -39,7 +42,7 @@ NO_WEIGHTS = np.empty(0)
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # Work is counted in multiply-adds. It takes this many to be worth starting threads, and this many
 # to be worth each thread that is already there.
-_START_WORK, _SEAT_WORK = 2**23, 2**19
+_START_WORK, _SEAT_WORK = 2**24, 2**21
 # Python sees Ctrl-C only between rounds of parts.
 _ROUND_WORK = 2**34
 
@@ -79,9 +82,27 @@ def compiled(build: Builder, dtype: np.dtype[Any], *constants: bool) -> Kernel:
     # needs neither, and this shortcut halves the wait for a first fit.
     with suppress(AttributeError):
         kernel._cache.load_overload = kernel._cache._load_overload
-    kernel.compile(signature)
+    # On the main thread, the finalisers of LLVM's objects could swallow a Ctrl-C.
+    with closing(Workers(1)) as aside:
+        aside.submit(_compile, kernel, signature).result()
     kernel.disable_compile()
     return cast(Kernel, kernel)
+
+
+def _compile(kernel: Any, signature: tuple[Any, ...]) -> None:
+    # Looking for garbage among the compiler's objects as it goes would only slow it.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        kernel.compile(signature)
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+# CPython maps and unmaps a page of frames whenever a call crosses its edge, and the compiler's deep
+# recursion keeps doing so. One huge frame gets it a page with room for all the rest.
+_compile.__code__ = _compile.__code__.replace(co_stacksize=2**16)
 
 
 def _argument_types(dtype: np.dtype[Any]) -> dict[str, Any]:
@@ -106,6 +127,13 @@ def _argument_types(dtype: np.dtype[Any]) -> dict[str, Any]:
 def _source_checksum() -> str:
     sources = sorted(Path(__file__).parent.glob("*.py"))
     return f"{zlib.crc32(b''.join(path.read_bytes() for path in sources)):08x}"
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> HostArray:
+    """Zeros that start on a cache line, so that whole vectors of them straddle none."""
+    size = math.prod(shape)
+    room = np.zeros(size + 16, dtype)
+    return room[-room.ctypes.data % 64 // room.itemsize :][:size].reshape(shape)
 
 
 def part_length(n_rows: int, at_least: int, most_parts: int = 256) -> int:
@@ -140,7 +168,7 @@ def _call_helpers(workers: Workers, n_helpers: int, work: int) -> int:
         if workers.work_alone < _START_WORK:
             return 0
         workers.crew = Crew()
-    workers.crew.call(workers, compiled(build_watch, NO_WEIGHTS.dtype), n_helpers)
+    workers.crew.call(compiled(build_watch, NO_WEIGHTS.dtype), n_helpers)
     return workers.crew.address
 
 

@@ -9,7 +9,9 @@ from kmeans_xp._backend.cpu import simd
 from kmeans_xp._backend.cpu.arguments import Int64s, Reals, Table
 from kmeans_xp._backend.cpu.crew import take_seat
 from kmeans_xp._backend.cpu.launch import Kernel, compiled, part_length, run, take_part
-from kmeans_xp._backend.cpu.simd import add_cost, at, lanes, load, pointer, splat, store
+from kmeans_xp._backend.cpu.llvm import VECTOR_BYTES
+from kmeans_xp._backend.cpu.scalars import at, pointer
+from kmeans_xp._backend.cpu.simd import add_cost, lanes, load, splat, store
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives import magnitude as portable
 
@@ -17,7 +19,7 @@ from kmeans_xp._backend.primitives import magnitude as portable
 def largest_magnitude(plan: Plan, values: HostArray) -> float:
     if not values.flags.forc or values.size < 2**14:
         return portable.extremes(plan, values)
-    width = simd.VECTOR_BYTES // values.itemsize
+    width = VECTOR_BYTES // values.itemsize
     flat = values.ravel(order="K")
     vectors = flat[: flat.size - flat.size % width].reshape(-1, width)
     part_rows = part_length(len(vectors), 8192)

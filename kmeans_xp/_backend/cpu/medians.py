@@ -14,6 +14,7 @@ from kmeans_xp._backend.cpu.launch import (
     NO_WEIGHTS,
     Kernel,
     Pointer,
+    aligned_zeros,
     compiled,
     inlined,
     own_tile,
@@ -21,38 +22,29 @@ from kmeans_xp._backend.cpu.launch import (
     run,
     take_part,
 )
-from kmeans_xp._backend.cpu.one_row import in_line
-from kmeans_xp._backend.cpu.simd import (
-    add,
-    at,
-    lanes,
-    less_bits,
-    lesser,
-    load,
-    lowest_bit,
-    pointer,
-    rolled,
-    splat,
-    store,
-    where_less,
-)
+from kmeans_xp._backend.cpu.llvm import DOUBLES
+from kmeans_xp._backend.cpu.one_row import copy_row
+from kmeans_xp._backend.cpu.scalars import at, lesser, lowest_bit, pointer, rolled, scratch
+from kmeans_xp._backend.cpu.simd import add, less_bits, load, splat, store, where_less
 from kmeans_xp._backend.cpu.sums import sum_parts, weights_of
 from kmeans_xp._backend.cpu.tiles import layout
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives.medians import Brackets, Collected, Tally
 
+_RUN = 1024
+
 
 def tally(plan: Plan, block: Block, labels: HostArray, brackets: Brackets) -> Tally:
     table, (n_clusters, n_features, _) = block.values, brackets.marks.shape
     most_parts = min(32, plan.budget // (320 * n_clusters * (n_features + 16)))
-    part_rows = part_length(len(table), max(64 * n_clusters, 2**15 // n_features), most_parts)
+    part_rows = part_length(len(table), max(256 * n_clusters, 2**15 // n_features), most_parts)
     n_parts = -(-len(table) // part_rows)
     room = n_features + int(min(brackets.room, n_features) * part_rows)
     # Marks and sums lie zone after zone, in whole vectors.
-    width = n_features + -n_features % simd.DOUBLES
-    marks = np.zeros((n_clusters, 3, width))
+    width = n_features + -n_features % DOUBLES
+    marks = aligned_zeros((n_clusters, 3, width))
     marks[..., :n_features] = brackets.marks.mT
-    ends, counts = np.zeros((n_parts, n_clusters, 5, width)), np.empty(n_parts, np.int64)
+    ends, counts = aligned_zeros((n_parts, n_clusters, 5, width)), np.empty(n_parts, np.int64)
     # One spare row per part takes what no longer fits.
     size = n_parts * (room + n_features)
     cells, values = np.empty(size, np.int32), np.empty(size, table.dtype)
@@ -132,38 +124,50 @@ def _build_tally() -> Kernel:
         value_weights: Doubles,
     ) -> None:
         tile = own_tile(queue, room, take_seat(queue))
-        rows, n_features = layout(table), table.shape[1]
+        rows, n_features, listed = layout(table), table.shape[1], scratch(queue, _RUN)
         size, width = cells.size // counts.size, all_marks.size // (3 * wanted.size)
         while True:
             part, start, stop = take_part(queue)
             if part < 0:
                 return
-            end, limit, next_sampled = part * size, (part + 1) * size - n_features, start
-            for row in range(start, stop):
-                label, sampled = pointer(labels)[row], row == next_sampled
-                next_sampled += stride * sampled
-                weight = pointer(weights)[row] if weights.size else 1.0
-                if not pointer(wanted)[label] or weight == 0:
-                    continue
-                marks = at(pointer(all_marks), 3 * label * width)
-                ends = at(pointer(all_ends), 5 * (part * wanted.size + label) * width)
-                ends[4 * width] += weight
-                source, column, inside = in_line(rows, row, tile), 0, 0
-                while column < n_features:
-                    x = simd.load_doubles(at(source, column), 0, n_features - column)
-                    found = _weigh(x, weight, at(marks, column), at(ends, column), width)
-                    inside |= found << (column & 63)
-                    first, column = column & -64, rolled(column + lanes(marks))
-                    if column < n_features and column & 63:
-                        continue
-                    while inside and sampled:
-                        position, inside = first + lowest_bit(inside), inside & (inside - 1)
-                        pointer(cells)[end] = label * n_features + position
-                        pointer(values)[end] = source[position]
-                        if weights.size:
-                            pointer(value_weights)[end] = weight
-                        end += 1
-                end = lesser(end, limit)
+            end, limit = part * size, (part + 1) * size - n_features
+            part_ends = at(pointer(all_ends), 5 * part * wanted.size * width)
+            for base in range(start, stop, _RUN):
+                # Listing the wanted rows first spares a branch that cannot be predicted.
+                count, last = 0, lesser(base + _RUN, stop)
+                for row in range(base, last):
+                    listed[count] = row
+                    count += pointer(wanted)[pointer(labels)[row]]
+                # A whole vector is quicker to load than part of one, and what lies past the row
+                # falls in no bracket.
+                may_overrun = rows[1] > 0 and rows[2] == 1 and last + DOUBLES <= table.shape[0]
+                for turn in range(count):
+                    row = listed[turn]
+                    label = pointer(labels)[row]
+                    weight = pointer(weights)[row] if weights.size else 1.0
+                    marks = at(pointer(all_marks), 3 * label * width)
+                    ends = at(part_ends, 5 * label * width)
+                    ends[4 * width] += weight
+                    source, column, inside = at(rows[0], row * rows[1]), 0, 0
+                    if not may_overrun:
+                        source = copy_row(rows, row, tile)
+                    while column < n_features:
+                        x = simd.load_doubles(at(source, column), 0, DOUBLES)
+                        found = _weigh(x, weight, at(marks, column), at(ends, column), width)
+                        inside |= found << (column & 63)
+                        first, column = column & -64, rolled(column + DOUBLES)
+                        if inside == 0 or (column < n_features and column & 63):
+                            continue
+                        if weight == 0 or (stride > 1 and row % stride):
+                            inside = 0
+                        while inside:
+                            position, inside = first + lowest_bit(inside), inside & (inside - 1)
+                            pointer(cells)[end] = label * n_features + position
+                            pointer(values)[end] = source[position]
+                            if weights.size:
+                                pointer(value_weights)[end] = weight
+                            end += 1
+                        end = lesser(end, limit)
             pointer(counts)[part] = end - part * size
 
     return tally

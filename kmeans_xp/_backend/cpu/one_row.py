@@ -7,10 +7,24 @@ A cluster's totals have padding in front for that reason.
 import math
 from typing import Any
 
+import numpy as np
+
+from kmeans_xp._backend.arrays import HostArray
 from kmeans_xp._backend.cpu import simd
 from kmeans_xp._backend.cpu.launch import Pointer, inlined
-from kmeans_xp._backend.cpu.simd import DOUBLES, add_cost, at, load_doubles, rolled, splat
+from kmeans_xp._backend.cpu.llvm import DOUBLES
+from kmeans_xp._backend.cpu.scalars import at, rolled
+from kmeans_xp._backend.cpu.simd import add_cost, load_doubles, splat
 from kmeans_xp._backend.cpu.tiles import Layout
+
+# Clusters' worth of room after each part's totals, so that no two threads share a cache line.
+SPACING = 2
+_MARGIN = np.zeros(DOUBLES)
+
+
+def with_margin(points: HostArray) -> HostArray:
+    """A flat copy with memory before it. Masked lanes in an unmapped page slow a load tenfold."""
+    return np.concatenate((_MARGIN, points.ravel()))[DOUBLES:]
 
 
 @inlined
@@ -22,10 +36,13 @@ def totals_width(n_features: int) -> int:
 @inlined
 def in_line(rows: Layout, row: int, spare: Pointer) -> Pointer:
     """The row's address, or that of a copy in `spare` if its columns lie apart."""
+    return at(rows[0], row * rows[1]) if rows[2] == 1 else copy_row(rows, row, spare)
+
+
+@inlined
+def copy_row(rows: Layout, row: int, spare: Pointer) -> Pointer:
     values, row_step, column_step, column = rows
     source = at(values, row * row_step)
-    if column_step == 1:
-        return source
     while column > 0:
         column = rolled(column - 1)
         spare[column] = source[column * column_step]

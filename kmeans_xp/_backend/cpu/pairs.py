@@ -16,19 +16,21 @@ from kmeans_xp._backend.cpu import simd
 from kmeans_xp._backend.cpu.arguments import Doubles, Float, Int, Int32s, Int64s, Reals, Table
 from kmeans_xp._backend.cpu.crew import take_seat
 from kmeans_xp._backend.cpu.launch import Kernel, Pointer, inlined, own_tile, take_part
-from kmeans_xp._backend.cpu.simd import add, at, lanes, lesser, load, pointer, scratch, splat, store
+from kmeans_xp._backend.cpu.llvm import VECTOR_BYTES, intrinsic
+from kmeans_xp._backend.cpu.scalars import at, lesser, pointer, rolled, scratch
+from kmeans_xp._backend.cpu.simd import add, lanes, load, splat, store
 from kmeans_xp._backend.cpu.tiles import PADDING, four_costs, gather, layout, list_rows
 
 # A square of this side stays in cache.
 _SIDE = 64
 # Its lines are padded, or a column of it would fall into few cache sets.
-_LINE = _SIDE + simd.VECTOR_BYTES // 4 + 8
+_LINE = _SIDE + VECTOR_BYTES // 4 + 8
 _SQUARE = _SIDE * _LINE
 _LIST = _SIDE + PADDING
-_STRIP = _SIDE * simd.VECTOR_BYTES // 4
+_STRIP = _SIDE * VECTOR_BYTES // 4
 
 
-@simd.intrinsic
+@intrinsic
 def _less_product(_: Any, total: Any, x: Any, y: Any) -> Any:
     def codegen(_: Any, builder: Any, __: Any, values: Any) -> Any:
         product = builder.fmul(*values[1:], flags=["contract"])
@@ -37,7 +39,7 @@ def _less_product(_: Any, total: Any, x: Any, y: Any) -> Any:
     return total(total, x, y), codegen
 
 
-@simd.intrinsic
+@intrinsic
 def _add_to_doubles(_: Any, address: Any, vector: Any) -> Any:
     def codegen(context: Any, builder: Any, _: Any, values: Any) -> Any:
         kind = ir.VectorType(ir.DoubleType(), vector.lanes)
@@ -79,7 +81,7 @@ def _by_products(
         c2, c3 = add(norms, splat(tile, four[2])), add(norms, splat(tile, four[3]))
         column = 0
         while column < n_features:
-            column = simd.rolled(column + 1)
+            column = rolled(column + 1)
             x, four = load(at(tile, column * width)), at(four, width)
             c0 = _less_product(c0, x, splat(tile, four[0]))
             c1 = _less_product(c1, x, splat(tile, four[1]))
@@ -144,6 +146,7 @@ def build_pairs() -> Kernel:
         runs = pointer(groups), n_labellings, pointer(run_ends)
         square, strip = scratch(tile, _SQUARE), scratch(tile, _STRIP)
         listed, lines = scratch(queue, _LIST), scratch(queue, _LIST)
+        flipped = square, _LINE, 1, _SIDE
         list_rows(lines, 0, _SIDE)
         while True:
             part, start, stop = take_part(queue)
@@ -165,7 +168,7 @@ def build_pairs() -> Kernel:
                                 own, n_features, others, right - left, limit, found
                             )
                         if not holds:
-                            gather(rows, at(listed, row - top), tile, False, tile, n_features)
+                            gather(rows, at(listed, row - top), tile, tile, n_features)
                             _by_differences(tile, n_features, pointer(points), left, right, found)
                         _add_runs(
                             found, _LINE, left, right, runs, at(pointer(sums), row * n_groups)
@@ -174,7 +177,7 @@ def build_pairs() -> Kernel:
                         continue
                     # Transposed, the same distances serve the points too.
                     for point in range(left, right, lanes(tile)):
-                        gather((square, _LINE, 1, _SIDE), at(lines, point - left), strip, False)
+                        gather(flipped, at(lines, point - left), strip, strip, _SIDE)
                         theirs = at(pointer(sums), point * n_groups)
                         _add_runs(strip, lanes(tile), top, bottom, runs, theirs)
 

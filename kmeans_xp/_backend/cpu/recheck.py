@@ -5,7 +5,7 @@ import math
 from kmeans_xp._backend.cpu.launch import Pointer, inlined
 from kmeans_xp._backend.cpu.one_row import row_cost, row_scale
 from kmeans_xp._backend.cpu.rounding import LONGEST
-from kmeans_xp._backend.cpu.simd import at, floor, rolled
+from kmeans_xp._backend.cpu.scalars import at, floor, rolled
 
 # Taken from a slack, this covers all movement that is too small for float32.
 _SPARE = 1e-30

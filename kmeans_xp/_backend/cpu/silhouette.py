@@ -7,9 +7,10 @@ import numpy as np
 
 from kmeans_xp._backend.arrays import HostArray
 from kmeans_xp._backend.cpu.arguments import Doubles, Int, Int32s, Int64s
-from kmeans_xp._backend.cpu.launch import Kernel, compiled, part_length, run
+from kmeans_xp._backend.cpu.launch import Kernel, aligned_zeros, compiled, part_length, run
+from kmeans_xp._backend.cpu.llvm import VECTOR_BYTES
 from kmeans_xp._backend.cpu.pairs import build_pairs
-from kmeans_xp._backend.cpu.simd import VECTOR_BYTES, at, pointer
+from kmeans_xp._backend.cpu.scalars import at, pointer
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives.silhouette import joint_column
 
@@ -88,10 +89,7 @@ def _offset_tiles(values: HostArray, origin: HostArray) -> HostArray:
     width = VECTOR_BYTES // values.itemsize
     whole = n_rows // width
     shape = -(-n_rows // width), n_features + 1, width
-    room = np.zeros(math.prod(shape) + width, values.dtype)
-    # No vector may straddle a cache line.
-    tiles = room[-room.ctypes.data % VECTOR_BYTES // room.itemsize :][: math.prod(shape)]
-    tiles = tiles.reshape(shape)
+    tiles = aligned_zeros(shape, values.dtype)
     offsets = tiles[:, 1:].mT
     offsets[:whole] = values[: whole * width].reshape(whole, width, n_features)
     offsets[whole:] = values[np.minimum(whole * width + np.arange(width), n_rows - 1)]

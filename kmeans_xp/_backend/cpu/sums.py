@@ -17,8 +17,16 @@ from kmeans_xp._backend.cpu.launch import (
     run,
     take_part,
 )
-from kmeans_xp._backend.cpu.one_row import add_row, in_line, row_cost, row_scale, totals_width
-from kmeans_xp._backend.cpu.simd import at, pointer
+from kmeans_xp._backend.cpu.one_row import (
+    SPACING,
+    add_row,
+    in_line,
+    row_cost,
+    row_scale,
+    totals_width,
+    with_margin,
+)
+from kmeans_xp._backend.cpu.scalars import at, pointer
 from kmeans_xp._backend.cpu.tiles import layout
 from kmeans_xp._backend.metric import Metric
 from kmeans_xp._backend.plan import Plan
@@ -29,16 +37,26 @@ def cluster_totals(
 ) -> HostArray:
     part_rows, totals = totals_per_part(plan, block.values, len(anchors))
     kernel = compiled(_build_totals, block.values.dtype, metric.squared, metric.unit)
-    arguments = weights_of(block), _int32s(labels), anchors.ravel(), len(anchors), totals.ravel()
+    arguments = (
+        weights_of(block),
+        _int32s(labels),
+        with_margin(anchors),
+        len(anchors),
+        totals.ravel(),
+    )
     run(plan, kernel, block.values, part_rows, 0, *arguments)
-    return sum_parts(totals)[:, -block.values.shape[1] - 3 :]
+    return join_totals(totals, block)
+
+
+def label_sums(plan: Plan, masses: HostArray, labels: HostArray, n_clusters: int) -> HostArray:
+    return np.bincount(labels, masses, n_clusters)
 
 
 def own_costs(
     plan: Plan, values: HostArray, metric: Metric, centers: HostArray, labels: HostArray
 ) -> HostArray:
     costs = np.empty(len(values))
-    points = metric.embed(np, centers.astype(np.float64)).ravel()
+    points = with_margin(metric.embed(np, centers.astype(np.float64)))
     kernel = compiled(_build_costs, values.dtype, metric.squared, metric.unit)
     run(plan, kernel, values, part_length(len(values), 4096), 0, _int32s(labels), points, costs)
     return costs
@@ -55,9 +73,14 @@ def _split(budget: int, shape: tuple[int, int], n_clusters: int) -> tuple[int, t
     n_rows, n_features = shape
     width = totals_width(n_features)
     most_parts = min(256, budget // (64 * n_clusters * width))
-    least_rows = max(min(32 * n_clusters, n_rows // 8), 2 * n_clusters, 2**15 // (n_features + 32))
-    part_rows = part_length(n_rows, max(least_rows, min(n_rows // 32, 4096)), most_parts)
-    return part_rows, (max(1, -(-n_rows // part_rows)), n_clusters, width)
+    # Short tables are split all the same, so that threads can share them.
+    least_rows = min(max(32 * n_clusters, 4096), max(n_rows // 8, 512, 2**15 // (n_features + 32)))
+    part_rows = part_length(n_rows, least_rows, most_parts)
+    return part_rows, (max(1, -(-n_rows // part_rows)), n_clusters + SPACING, width)
+
+
+def join_totals(part_totals: HostArray, block: Block) -> HostArray:
+    return sum_parts(part_totals)[:-SPACING, -block.values.shape[1] - 3 :]
 
 
 def sum_parts(totals: HostArray) -> HostArray:
@@ -90,7 +113,9 @@ def _build_totals(squared: bool, unit: bool) -> Kernel:
             part, start, stop = take_part(queue)
             if part < 0:
                 return
-            sums = at(pointer(part_totals), part * n_clusters * totals_width(n_features))
+            sums = at(
+                pointer(part_totals), part * (n_clusters + SPACING) * totals_width(n_features)
+            )
             for row in range(start, stop):
                 label = pointer(labels)[row]
                 if label >= 0:

@@ -7,33 +7,23 @@ it by direct differences, so nothing cancels and the error of a cost is relative
 import math
 from typing import Any, TypeAlias
 
-from kmeans_xp._backend.cpu import simd
+from kmeans_xp._backend.cpu import simd, transpose
 from kmeans_xp._backend.cpu.launch import Pointer, inlined
-from kmeans_xp._backend.cpu.simd import (
-    add_cost,
-    at,
-    lanes,
-    lesser,
-    load,
-    rolled,
-    splat,
-    store,
-    subtract,
-)
+from kmeans_xp._backend.cpu.llvm import VECTOR_BYTES
+from kmeans_xp._backend.cpu.scalars import at, lesser, pointer, rolled
+from kmeans_xp._backend.cpu.simd import add_cost, lanes, load, splat, store, subtract
 
 Layout: TypeAlias = tuple[Pointer, int, int, int]
 """A table's address, its steps between rows and between columns, and its width."""
 
 # A list of rows needs this much room after its end: two of the widest vectors.
 PADDING = 64
-# A narrowed row shorter than this has lost its direction. As zeros, it is equally far from all.
-_LEAST_SQUARE = 2.0**-100
 
 
 @inlined
 def layout(table: Any) -> Layout:
     size = table.itemsize
-    return simd.pointer(table), table.strides[0] // size, table.strides[1] // size, table.shape[1]
+    return pointer(table), table.strides[0] // size, table.strides[1] // size, table.shape[1]
 
 
 @inlined
@@ -52,9 +42,7 @@ def list_rows(listed: Pointer, start: int, count: int) -> None:
 
 
 @inlined
-def gather(
-    rows: Layout, listed: Pointer, tile: Pointer, unit: bool, origin: Pointer, n_readable: int
-) -> None:
+def gather(rows: Layout, listed: Pointer, tile: Pointer, origin: Pointer, n_readable: int) -> None:
     """Fill the tile with the first of the rising rows `listed`, and start fetching the next ones.
 
     `origin` is read only if the tile is narrower than the table, and is then taken from each row.
@@ -62,44 +50,48 @@ def gather(
     """
     values, row_step, column_step, n_features = rows
     width, column = lanes(tile), 0
-    side, line = width * 16 // simd.VECTOR_BYTES, lanes(values) * 64 // simd.VECTOR_BYTES
+    side, line = width * 16 // VECTOR_BYTES, lanes(values) * 64 // VECTOR_BYTES
     last = listed[width - 1]
     if row_step == 1 and last - listed[0] == width - 1 and last != listed[width - 2]:
         while column < n_features:
             first = at(values, listed[0] + column * column_step)
-            simd.store_run(at(tile, column * width), first, at(origin, column))
+            transpose.store_run(at(tile, column * width), first, at(origin, column))
             column = rolled(column + 1)
     elif column_step == 1 and n_readable >= side:
-        addresses = simd.row_addresses(tile, values, row_step, listed)
-        upcoming = simd.row_addresses(tile, values, row_step, at(listed, width))
+        addresses = transpose.row_addresses(tile, values, row_step, listed)
+        upcoming = transpose.row_addresses(tile, values, row_step, at(listed, width))
         while column < n_features:
             if column & (line - 1) == 0:
-                simd.prefetch_column(upcoming, column)
+                transpose.prefetch_column(upcoming, column)
             column = lesser(column, n_readable - side)
-            simd.store_columns(at(tile, column * width), addresses, column, at(origin, column))
+            transpose.store_columns(at(tile, column * width), addresses, column, at(origin, column))
             column = rolled(column + side)
         if n_features > side:
-            simd.prefetch_column(upcoming, n_features - 1)
+            transpose.prefetch_column(upcoming, n_features - 1)
     else:
-        addresses = simd.row_addresses(tile, values, row_step, listed)
+        addresses = transpose.row_addresses(tile, values, row_step, listed)
         while column < n_features:
             target = at(tile, column * width)
-            simd.store_column(target, addresses, column * column_step, at(origin, column))
+            transpose.store_column(target, addresses, column * column_step, at(origin, column))
             column = rolled(column + 1)
-    if unit:
-        # Two sums, so that neither waits for its own last step.
-        zero = even = odd = splat(tile, 0)
-        column = 0
-        while column < n_features:
-            even, odd = odd, add_cost(even, load(at(tile, column * width)), True)
-            column = rolled(column + 1)
-        squares = simd.add(even, odd)
-        scale = simd.divide(splat(tile, 1), simd.sqrt(squares))
-        if width != lanes(values):
-            scale = simd.where_less(squares, splat(tile, _LEAST_SQUARE), zero, scale)
-        while column:
-            column = rolled(column - 1)
-            store(at(tile, column * width), simd.multiply(load(at(tile, column * width)), scale))
+
+
+@inlined
+def normalise(tile: Pointer, n_features: int, least_square: float) -> None:
+    """Put the tile's rows on the unit sphere. Shorter ones become zeros, equally far from all."""
+    # Two sums, so that neither waits for its own last step.
+    zero = even = odd = splat(tile, 0)
+    column = 0
+    while column < n_features:
+        even, odd = odd, add_cost(even, load(at(tile, column * lanes(tile))), True)
+        column = rolled(column + 1)
+    squares = simd.add(even, odd)
+    scale = simd.divide(splat(tile, 1), simd.sqrt(squares))
+    scale = simd.where_less(squares, splat(tile, least_square), zero, scale)
+    while column:
+        column = rolled(column - 1)
+        cell = at(tile, column * lanes(tile))
+        store(cell, simd.multiply(load(cell), scale))
 
 
 @inlined

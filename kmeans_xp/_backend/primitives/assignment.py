@@ -9,12 +9,9 @@ from kmeans_xp._backend.block import Block
 from kmeans_xp._backend.dispatch import primitive
 from kmeans_xp._backend.metric import Metric
 from kmeans_xp._backend.plan import Plan
-from kmeans_xp._backend.primitives.distances import direct_costs
+from kmeans_xp._backend.primitives.distances import FEW_DIFFERENCES, direct_costs
 from kmeans_xp._backend.primitives.magnitude import largest_magnitude
-from kmeans_xp._backend.primitives.sums import cluster_totals
-
-# Up to this many differences, settling every row is quicker than screening them first.
-_FEW_DIFFERENCES = 8192
+from kmeans_xp._backend.primitives.sums import cluster_totals, net_totals
 
 
 class Step(NamedTuple):
@@ -56,23 +53,21 @@ def relabelled(
     plan: Plan, block: Block, metric: Metric, anchors: Array, before: Array | None, after: Array
 ) -> Changes:
     """The changes that come of moving the rows of `block` between clusters."""
-    xp = plan.xp
-    if before is not None:
-        moved = xp.nonzero(before != after)[0]
-        before, after = xp.take(before, moved), xp.take(after, moved)
-    n_changed, n_features = after.shape[0], block.values.shape[1]
-    totals = plan.place.full((anchors.shape[0], n_features + 3), 0, plan.place.wide)
-    batch = max(1, plan.budget // (64 * n_features))
-    for first in range(0, after.shape[0], batch):
-        rows = slice(first, min(first + batch, after.shape[0]))
-        movers = block.cut(rows) if before is None else block.take(plan.place, moved[rows])
-        totals = totals + cluster_totals(plan, movers, metric, anchors, after[rows])
-        if before is not None:
-            totals = totals - cluster_totals(plan, movers, metric, anchors, before[rows])
-    if block.weights is not None:
-        weights = block.weights if before is None else xp.take(block.weights, moved)
-        n_changed = int(xp.count_nonzero(weights))
-    return Changes(totals, n_changed)
+    xp, place = plan.xp, plan.place
+    weights, n_features = block.weights, block.values.shape[1]
+    if before is None:
+        n_changed = after.shape[0] if weights is None else int(xp.count_nonzero(weights))
+        return Changes(cluster_totals(plan, block, metric, anchors, after), n_changed)
+    moved = xp.nonzero(before != after)[0]
+    totals = place.full((anchors.shape[0], n_features + 3), 0, place.wide)
+    batch = max(1, plan.budget // (128 * n_features))
+    for first in range(0, moved.shape[0], batch):
+        rows = moved[first : min(first + batch, moved.shape[0])]
+        labels = xp.concat([place.take_rows(after, rows), place.take_rows(before, rows)])
+        twice = block.take(place, xp.concat([rows, rows]))
+        totals = totals + net_totals(plan, twice, metric, anchors, labels, rows.shape[0])
+    counted = moved.shape[0] if weights is None else xp.count_nonzero(xp.take(weights, moved))
+    return Changes(totals, int(counted))
 
 
 @primitive
@@ -81,8 +76,12 @@ def nearest(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
     xp, place = plan.xp, plan.place
     (n_rows, n_features), n_clusters = values.shape, centers.shape[0]
     # Setting up a screen costs about as much as settling three rows.
-    if (n_rows - 3) * n_clusters * n_features <= _FEW_DIFFERENCES:
-        return settle(plan, values, metric, centers)
+    if (n_rows - 3) * n_clusters * n_features <= FEW_DIFFERENCES:
+        if n_clusters * n_features <= FEW_DIFFERENCES or metric.unit or plan.rounds_products:
+            return settle(plan, values, metric, centers)
+        near = _shortlist(plan, values, metric, centers)
+        labels = settle(plan, values, metric, place.take_rows(centers, near))
+        return xp.astype(place.take_rows(near, labels), xp.int32)
     # The margins assume that a product keeps every digit of its type.
     dtype = place.wide if plan.rounds_products and metric.squared else values.dtype
     screen = _product_screen if metric.squared else _direct_screen
@@ -167,16 +166,27 @@ def settle(
     return place.join(plan.chunks(of_chunk, n_rows, row_bytes), n_rows)
 
 
+def _shortlist(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
+    """The numbers of the centres that may be nearest to one of a very few rows."""
+    xp = plan.xp
+    terms = plan.place.put(centers, values.dtype)[:, None, :] - values
+    terms *= terms if metric.squared else xp.sign(terms)
+    ones = plan.place.full(values.shape[1], 1, values.dtype)
+    costs = xp.reshape(xp.reshape(terms, (-1, ones.shape[0])) @ ones, terms.shape[:2])
+    return xp.nonzero(xp.any(_near_least(xp, costs, values.shape[1]), axis=1))[0]
+
+
+def _near_least(xp: Any, costs: Array, n_features: int) -> Array:
+    """Marks the direct costs, as (centres, rows), that rounding may have kept from being least."""
+    limits = xp.finfo(costs.dtype)
+    margin = 1 + 2 * (n_features + 4) * float(limits.eps)
+    return costs <= xp.min(costs, axis=0) * margin + n_features * float(limits.smallest_normal)
+
+
 def _direct_screen(plan: Plan, metric: Metric, centers: Array) -> Callable[[Array], Array]:
     """Return a function that marks, as (centres, rows), the centres that may be nearest."""
     xp = plan.xp
-    margin = 1 + 2 * (centers.shape[1] + 4) * float(xp.finfo(centers.dtype).eps)
-
-    def contenders(rows: Array) -> Array:
-        costs = direct_costs(xp, metric, rows, centers)
-        return costs <= xp.min(costs, axis=0) * margin
-
-    return contenders
+    return lambda rows: _near_least(xp, direct_costs(xp, metric, rows, centers), centers.shape[1])
 
 
 def _product_screen(plan: Plan, metric: Metric, centers: Array) -> Callable[[Array], Array]:

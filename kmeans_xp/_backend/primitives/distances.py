@@ -14,6 +14,8 @@ R = TypeVar("R")
 
 # Rows are drawn in two steps: a piece of this many rows, then a row of that piece.
 PIECE = 128
+# Up to this many differences, taking them all is quicker than any shortcut.
+FEW_DIFFERENCES = 8192
 
 
 @primitive
@@ -66,12 +68,12 @@ def trial_costs(
     return xp.concat(updated), xp.concat(sums, axis=1)
 
 
-def piece_sums(plan: Plan, masses: Array) -> Array:
+def piece_sums(plan: Plan, masses: Array, piece: int = PIECE) -> Array:
     """Wide sums over each piece of the last axis."""
     xp, wide = plan.xp, plan.place.wide
     *leading, length = masses.shape
-    whole = length - length % PIECE
-    pieces = xp.reshape(masses[..., :whole], (*leading, whole // PIECE, PIECE))
+    whole = length - length % piece
+    pieces = xp.reshape(masses[..., :whole], (*leading, whole // piece, piece))
     sums = [xp.sum(pieces, axis=-1, dtype=wide)]
     if whole < length:
         sums.append(xp.sum(masses[..., whole:], axis=-1, dtype=wide, keepdims=True))
@@ -99,7 +101,8 @@ def pair_bytes(plan: Plan, metric: Metric, points: Array) -> int:
 def pair_costs(plan: Plan, values: Array, metric: Metric, points: Array) -> Array:
     """The (points, rows) matrix of costs for one chunk, in the type of `values`."""
     xp, place = plan.xp, plan.place
-    if not _by_product(plan, metric, points):
+    is_small = values.shape[0] * math.prod(points.shape) <= FEW_DIFFERENCES
+    if is_small or not _by_product(plan, metric, points):
         return direct_costs(xp, metric, metric.embed(xp, values), metric.embed(xp, points))
     rows, points = (metric.embed(xp, place.put(array, place.wide)) for array in (values, points))
     origin = xp.mean(points, axis=0)

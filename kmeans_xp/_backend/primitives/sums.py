@@ -22,22 +22,44 @@ def cluster_totals(
     Anchors are wide, embedded points, one near each cluster, so that an offset costs no digits.
     Rows labelled -1 belong to no cluster.
     """
+    return net_totals(plan, block, metric, anchors, labels, labels.shape[0])
+
+
+def net_totals(
+    plan: Plan, block: Block, metric: Metric, anchors: Array, labels: Array, n_added: int
+) -> Array:
+    """The totals of the first `n_added` rows, less those of the rest."""
     xp = plan.xp
     n_clusters, n_features = anchors.shape
     clusters = plan.place.arange(n_clusters, labels.dtype)[:, None]
 
     def of_chunk(rows: slice) -> Array:
         values, weights, *_ = block.cut(rows)
-        offsets = _offsets(plan, metric, values, anchors, xp.abs(labels[rows]) % n_clusters)
+        offsets = _offsets(plan, metric, values, anchors, labels[rows] % n_clusters)
         costs = metric.cost(xp, offsets)[:, None]
-        ones = xp.ones_like(costs)
-        if weights is None:
-            columns = [offsets, ones, ones, costs]
+        signs = plan.place.full(costs.shape, 1, costs.dtype)
+        if rows.stop > n_added:
+            is_added = plan.place.arange(costs.shape[0])[:, None] < n_added - rows.start
+            signs = xp.where(is_added, signs, -1.0)
+        if weights is None and rows.stop <= n_added:
+            columns = [offsets, signs, signs, costs]
         else:
-            columns = [offsets * weights[:, None], ones, weights[:, None], costs * weights[:, None]]
+            shares = signs if weights is None else signs * weights[:, None]
+            columns = [offsets * shares, signs, shares, costs * shares]
         return sum_by_label(plan, labels[rows], clusters, xp.concat(columns, axis=1))
 
     return reduce(add, plan.chunks(of_chunk, labels.shape[0], 9 * n_clusters + 32 * n_features))
+
+
+@primitive
+def label_sums(plan: Plan, masses: Array, labels: Array, n_clusters: int) -> Array:
+    """The sum of the wide `masses` of each cluster."""
+    clusters = plan.place.arange(n_clusters, labels.dtype)[:, None]
+
+    def of_chunk(rows: slice) -> Array:
+        return sum_by_label(plan, labels[rows], clusters, masses[rows][:, None])[:, 0]
+
+    return reduce(add, plan.chunks(of_chunk, labels.shape[0], 9 * n_clusters))
 
 
 def sum_by_label(plan: Plan, labels: Array, clusters: Array, terms: Array) -> Array:
@@ -68,4 +90,4 @@ def own_costs(plan: Plan, values: Array, metric: Metric, centers: Array, labels:
 
 def _offsets(plan: Plan, metric: Metric, values: Array, anchors: Array, labels: Array) -> Array:
     points = metric.embed(plan.xp, plan.place.put(values, plan.place.wide))
-    return points - plan.xp.take(anchors, labels, axis=0)
+    return points - plan.place.take_rows(anchors, labels)
