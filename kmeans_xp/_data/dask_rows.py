@@ -138,13 +138,13 @@ class DaskRows(Rows):
         return self._gather(indices, kept)[0]
 
     def _gather(self, indices: HostArray, *kept: Shares) -> list[Array]:
-        hits = list(split_indices(self.edges, indices)) or [(0, indices, indices)]
-        blocks, positions, rows = zip(*hits, strict=True)
+        hits, restore = split_indices(self.edges, indices)
+        blocks, rows = zip(*(hits or [(0, indices)]), strict=True)
         shares = (each_kept.only(blocks) for each_kept in kept)
         pieces = self._fetch(self._each(_take, Shares.constants(rows), *shares), "take")
-        place, order = self.plan.place, np.argsort(np.concatenate(positions))
-        by_array = zip(*pieces, strict=True)
-        return [place.take_rows(place.xp.concat(parts), order) for parts in by_array]
+        place = self.plan.place
+        joined = [place.xp.concat(parts) for parts in zip(*pieces, strict=True)]
+        return joined if restore is None else [place.take_rows(each, restore) for each in joined]
 
 
 def _with_plan(plan: Plan, task: Callable[..., R], *arguments: Any) -> R:

@@ -33,15 +33,14 @@ def refuse_columns(name: str, types: dict[Any, Any]) -> None:
 class FrameTable(Table):
     def __init__(self, frame: Any, name: str) -> None:
         schema = frame.collect_schema()
-        others = {
-            c: kind for c, kind in schema.items() if not (kind.is_numeric() or kind == nw.Boolean)
-        }
-        refuse_columns(name, others)
+        kinds = {type(kind) for kind in schema.values()}
+        refused = tuple(kind for kind in kinds if not (kind.is_numeric() or kind is nw.Boolean))
+        refuse_columns(name, {c: kind for c, kind in schema.items() if type(kind) in refused})
         self.name, self.shape, self.names = name, frame.shape, tuple(schema)
-        single = all(kind == nw.Float32 for kind in schema.values())
-        self.dtype = "float32" if single else "float64"
+        self.dtype = "float32" if kinds == {nw.Float32} else "float64"
         self._frame = frame
-        self._uncast = [] if single else [c for c, kind in schema.items() if kind != nw.Float64]
+        wanted = nw.Float32 if self.dtype == "float32" else nw.Float64
+        self._uncast = [c for c, kind in schema.items() if type(kind) is not wanted]
 
     def read(self, start: int, stop: int) -> HostArray:
         return self._numbers(

@@ -1,7 +1,7 @@
 """Rows that this process reads itself."""
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, TypeVar
 
 import numpy as np
@@ -61,6 +61,10 @@ class LocalRows(Rows):
     def _read(self, spans: list[tuple[int, int]]) -> Iterator[Array]:
         return self._table.read_spans(spans)
 
+    @property
+    def _all_held(self) -> bool:
+        return len(self._held) == len(self.edges) - 1
+
     def _blocks(self, edges: list[int]) -> Iterator[Block]:
         spans = list(pairwise(edges))
         unread = self._read([span for span in spans if span[0] not in self._held])
@@ -84,12 +88,12 @@ class LocalRows(Rows):
         return block
 
     def _run(self, task: Callable[..., R], kept: tuple[Kept, ...]) -> Iterator[R]:
-        blocks = self._blocks(self.edges)
-        return (task(self.plan, *each) for each in zip(blocks, *kept, strict=True))
+        blocks = self._held.values() if self._all_held else self._blocks(self.edges)
+        return map(task, repeat(self.plan), blocks, *kept)
 
     def update(self, task: Callable[..., tuple[Any, R]], *kept: Kept) -> tuple[Kept, list[R]]:
-        results = list(self._run(task, kept))
-        return [result[0] for result in results], [result[1] for result in results]
+        shares, results = zip(*self._run(task, kept), strict=True)
+        return list(shares), list(results)
 
     def derive(self, task: Callable[..., Any], *kept: Kept) -> Kept:
         return [task(self.plan, *shares) for shares in zip(*kept, strict=True)]
@@ -105,7 +109,7 @@ class LocalRows(Rows):
 
     def take(self, indices: HostArray) -> Block:
         place = self.plan.place
-        if len(self._held) == len(self.edges) - 1:
+        if self._all_held:
             values = self.pick([self._held[start].values for start in self.edges[:-1]], indices)
         else:
             with self._table.home.active():
@@ -122,10 +126,9 @@ class LocalRows(Rows):
     def pick(self, kept: Kept, indices: HostArray) -> Array:
         if len(kept) == 1:
             return self._pick_from(kept[0], indices)
-        hits = list(split_indices(self.edges, indices))
-        pieces = [self._pick_from(kept[block], rows) for block, _, rows in hits]
-        positions = np.argsort(np.concatenate([which for _, which, _ in hits]))
-        return self.plan.place.take_rows(self.plan.xp.concat(pieces), positions)
+        hits, restore = split_indices(self.edges, indices)
+        picked = self.plan.xp.concat([self._pick_from(kept[block], rows) for block, rows in hits])
+        return picked if restore is None else self.plan.place.take_rows(picked, restore)
 
     def largest_magnitude(self) -> float:
         if self._n_checked < self.n_rows:

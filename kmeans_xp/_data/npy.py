@@ -57,11 +57,13 @@ class NpyTable(StoredTable):
     def take(self, indices: HostArray) -> HostArray:
         values = np.empty((len(indices), self.shape[1]), self.dtype)
         edges = self.edges(self._stretch_rows)
-        for stretch, positions, rows in split_indices(edges, indices):
-            self._copy(edges[stretch] + rows, values, positions)
-        return values
+        (hits, restore), done = split_indices(edges, indices), 0
+        for stretch, rows in hits:
+            self._copy(edges[stretch] + rows, values, slice(done, done + len(rows)))
+            done += len(rows)
+        return values if restore is None else values[restore]
 
-    def _copy(self, rows: slice | HostArray, values: HostArray, places: slice | HostArray) -> None:
+    def _copy(self, rows: slice | HostArray, values: HostArray, places: slice) -> None:
         (file,) = self._files
         file.check_unchanged()
         layout = self._offset, self._stored_shape, self._order

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from kmeans_xp._backend.arrays import HostArray
 from kmeans_xp._data.frames import refuse_columns
 from kmeans_xp._data.stored import File, StoredTable
+from kmeans_xp._data.table import in_order
 
 # A row group can be larger than memory, so it is streamed, in batches of this many cells. Each
 # column of a batch has a fixed cost, which a wide table spreads over a least number of rows.
@@ -81,8 +82,7 @@ class ParquetTable(StoredTable):
                 yield values
 
     def take(self, indices: HostArray) -> HostArray:
-        order = np.argsort(indices)
-        rows, done = indices[order], 0
+        (rows, restore), done = in_order(indices), 0
         values = np.empty((len(rows), self.shape[1]), self.dtype, order="F")
         touched = np.unique(np.searchsorted(self._starts, rows, side="right") - 1)
         with closing(self._batches(touched.tolist())) as batches:
@@ -91,7 +91,7 @@ class ParquetTable(StoredTable):
                 if (upto := int(np.searchsorted(rows, end))) > done:
                     _write(batch, rows[done:upto] - end + len(batch), values[done:upto])
                     done = upto
-        return np.asarray(values[np.argsort(order)])
+        return values if restore is None else values[restore]
 
     def _batches(self, groups: Iterable[int]) -> Generator[tuple[int, Any], None, None]:
         """The rows of these row groups, in batches, each with the row number at which it ends."""

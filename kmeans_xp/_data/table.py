@@ -76,13 +76,20 @@ class ArrayTable(Table):
         return self.home.put(rows, getattr(self.home.xp, self.dtype))
 
 
+def in_order(indices: HostArray) -> tuple[HostArray, HostArray | None]:
+    """The sorted indices, and unless they were sorted already, what restores their order."""
+    if (indices[:-1] <= indices[1:]).all():
+        return indices, None
+    order, restore = np.argsort(indices), np.empty(len(indices), np.int64)
+    restore[order] = np.arange(len(indices))
+    return indices[order], restore
+
+
 def split_indices(
     edges: Sequence[int], indices: HostArray
-) -> Iterator[tuple[int, HostArray, HostArray]]:
-    """For each block that `indices` hit: its number, which of them it holds, and its rows."""
-    order = np.argsort(indices)
-    rows = indices[order]
+) -> tuple[list[tuple[int, HostArray]], HostArray | None]:
+    """The number of each block that `indices` hit, with its rows; and as for `in_order`."""
+    rows, restore = in_order(indices)
     cuts = np.searchsorted(rows, edges)
-    for block in np.flatnonzero(np.diff(cuts)).tolist():
-        inside = slice(cuts[block], cuts[block + 1])
-        yield block, order[inside], rows[inside] - edges[block]
+    hit = np.flatnonzero(np.diff(cuts)).tolist()
+    return [(block, rows[cuts[block] : cuts[block + 1]] - edges[block]) for block in hit], restore

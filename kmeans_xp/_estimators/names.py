@@ -32,11 +32,16 @@ def are_words(names: Names) -> bool:
     return names is not None and all(isinstance(name, str) for name in names)
 
 
+def _shown(name: Hashable) -> str:
+    """The number 0 and the text "0" are different names."""
+    return name if isinstance(name, str) else f"{name!r} ({type(name).__name__})"
+
+
 def _describe_mismatch(fitted: tuple[Hashable, ...], given: tuple[Hashable, ...]) -> str:
     """In the words that scikit-learn's estimator checks look for."""
 
     def listed(heading: str, names: set[Hashable]) -> str:
-        lines = [f"- {name}\n" for name in sorted(names, key=str)]
+        lines = [f"- {name}\n" for name in sorted(map(_shown, names))]
         return heading + "".join(lines[:10]) + "- ...\n" * (len(lines) > 10) if names else ""
 
     unseen = listed("Feature names unseen at fit time:\n", set(given) - set(fitted))
