@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kmeans_xp import KMeans, kmeans_plusplus
+from kmeans_xp import KMeans, choose_k, kmeans_plusplus
 from kmeans_xp._backend.plan import make_plan
 from kmeans_xp._backend.primitives.distances import piece_sums
 from kmeans_xp._data.inputs import as_table
@@ -229,3 +229,14 @@ def test_more_than_two_billion_elements():
 def test_a_far_row_of_no_weight_leaves_the_column_means_alone(backend, metric):
     model = fit(backend, [1e15, 1.1, 2, 9.2], 1, weights=[0, 1, 1, 1], metric=metric)
     assert model.feature_means_ == pytest.approx([4.1], backend.rtol())
+
+
+@pytest.mark.parametrize(("n_rows", "n_features", "k"), [(60, 200, 3), (2000, 384, 8)])
+def test_blobs_in_many_columns_are_split(n_rows, n_features, k):
+    random, truth = np.random.default_rng(0), np.arange(n_rows) % k
+    X = random.normal(size=(n_rows, n_features))
+    X += random.normal(scale=(3 / k) ** 1.2, size=(k, n_features))[truth]
+    for seed in range(4):
+        sweep = choose_k(X, range(2, k + 2), silhouette=None, random_state=seed)
+        for model in (sweep.models[k], KMeans(k, random_state=seed).fit(X)):
+            assert len(set(zip(truth, model.labels_, strict=True))) == len(set(model.labels_)) == k

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from kmeans_xp._backend.block import Block
-from kmeans_xp._backend.plan import Plan
 from kmeans_xp._data.local import LocalRows
 from kmeans_xp._data.rows import Rows
-from kmeans_xp._solver.sampling import Sampler
+from kmeans_xp._solver.sampling import Sampler, piece_for, total_weight
 
 
 class Draws:
@@ -16,7 +15,7 @@ class Draws:
 
     def __init__(self, rows: Rows, random: np.random.Generator) -> None:
         self.rows, self._random = rows, random
-        self.total_weight = sum(rows.map(_weight_of)) if rows.weighted else rows.n_rows
+        self.total_weight = total_weight(rows)
         self.mean_weight = self.total_weight / rows.n_rows
 
     def sample(self, count: int) -> Rows:
@@ -39,11 +38,8 @@ class Draws:
 
     def _block(self, count: int) -> Block:
         rows, place = self.rows, self.rows.plan.place
-        numbers = Sampler(rows).draw_by_weight(np.sort(self._random.random(count)))
+        sampler = Sampler(rows, piece_for(rows.n_rows, count))
+        numbers = sampler.draw_by_weight(np.sort(self._random.random(count)))
         values = rows.take(self._random.permutation(numbers)).values
         weights = place.full(count, self.mean_weight, place.wide) if rows.weighted else None
         return Block(values, weights)
-
-
-def _weight_of(plan: Plan, block: Block) -> float:
-    return float(plan.xp.sum(block.weights))

@@ -44,9 +44,10 @@ class Medians:
         ).run()
         if rows.n_rows * rows.n_features > _FEW_VALUES:
             moved = xp.maximum(xp.abs(lower - centers), xp.abs(upper - centers))
-            self._reach = (
-                moved / 2 if self._reach is None else xp.maximum(1.5 * moved, 0.6 * self._reach)
-            )
+            # A median that happened to stay put is as likely to move as its column's others.
+            moved = xp.maximum(moved, xp.mean(moved, axis=0))
+            reach = self._reach
+            self._reach = 0.4 * moved if reach is None else xp.maximum(1.3 * moved, 0.4 * reach)
         self._latest = centers, _midpoints(rows, lower, upper)
         return self._latest[1]
 

@@ -4,10 +4,14 @@ import numpy as np
 
 from kmeans_xp._backend.arrays import Array, HostArray, to_host
 from kmeans_xp._backend.block import Block
-from kmeans_xp._backend.metric import EUCLIDEAN, Metric
+from kmeans_xp._backend.metric import Metric
 from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives.distances import map_costs, two_nearest
-from kmeans_xp._backend.primitives.sums import WEIGHT, cluster_totals
+from kmeans_xp._backend.primitives.sums import label_sums
+
+_FEW_FEATURES = 8
+# A row that costs this many times the mean may belong to a group of its own.
+_FAR = 3
 
 
 class Moves:
@@ -23,9 +27,8 @@ class Moves:
         centers = self._points(self._draw(masses, 1))
         labels, costs, _ = self._measure(centers)
         while (count := centers.shape[0]) < n_clusters:
-            added = self._spread(
-                labels, self._weigh(costs), min(n_clusters - count, count // 2 + 1)
-            )
+            wanted = min(n_clusters - count, count // 2 + 1)
+            added = self._points(self._spread(labels, self._weigh(costs), wanted))
             centers = xp.concat([centers, added])
             if centers.shape[0] < n_clusters:
                 new_labels, new_costs, _ = self._measure(added)
@@ -40,7 +43,18 @@ class Moves:
         masses = self._weigh(costs)
         errors = self._per_cluster(masses, labels, centers)
         urgency = (errors / (float(xp.max(errors)) or 1.0)) ** 3
-        return xp.concat([centers, self._spread(labels, masses * xp.take(urgency, labels), count)])
+        drawn = self._spread(labels, masses * xp.take(urgency, labels), count)
+        added = self._points(drawn)
+        if (n_features := centers.shape[1]) > _FEW_FEATURES:
+            # With many columns, a centre on an ordinary row would win that row alone, since its
+            # fellows are nearer their mean. One just beside that mean splits the cluster.
+            take, weights = self._plan.place.take_rows, self._block.weights
+            total = masses.shape[0] if weights is None else xp.sum(weights)
+            ordinary = take(costs, drawn) < _FAR * float(xp.sum(masses) / total)
+            own = take(centers, take(labels, drawn))
+            beside = own + (added - own) * (_FEW_FEATURES / n_features)
+            added = xp.where(ordinary[:, None], beside, added)
+        return xp.concat([centers, added])
 
     def shrink(self, centers: Array, count: int) -> Array:
         """Remove the `count` centres whose rows would lose least, but not two neighbours."""
@@ -50,9 +64,8 @@ class Moves:
             return xp.argsort(costs.T, axis=1, stable=False)[:, :2]
 
         labels, best, second = self._measure(centers)
-        order = xp.argsort(
-            self._per_cluster(self._weigh(second - best), labels, centers), stable=True
-        )
+        losses = self._per_cluster(self._weigh(second - best), labels, centers)
+        order = xp.argsort(losses, stable=True)
         # Once its neighbour is gone, a centre is more useful than it looked.
         candidates = xp.take(centers, order[: min(2 * count, centers.shape[0])], axis=0)
         chunks = map_costs(self._plan, candidates, self._metric, centers, two_least)
@@ -63,7 +76,7 @@ class Moves:
             if center not in spared and len(removed) < count:
                 removed.append(center)
                 spared.add(pair[pair[0] == center])
-        return place.take_rows(centers, np.delete(np.arange(centers.shape[0]), removed))
+        return place.take_rows(centers, np.array(sorted({*range(centers.shape[0])} - {*removed})))
 
     def _measure(self, centers: Array) -> tuple[Array, Array, Array]:
         return two_nearest(self._plan, self._block.values, self._metric, centers)
@@ -74,17 +87,16 @@ class Moves:
 
     def _per_cluster(self, masses: Array, labels: Array, centers: Array) -> Array:
         """Sums of `masses`, relative to the largest of them so that nothing overflows."""
-        column = Block(self._block.values[:, :1], masses / (float(self._plan.xp.max(masses)) or 1))
-        anchors = self._plan.place.full((centers.shape[0], 1), 0, masses.dtype)
-        return cluster_totals(self._plan, column, EUCLIDEAN, anchors, labels)[:, WEIGHT]
+        shares = masses / (float(self._plan.xp.max(masses)) or 1)
+        return label_sums(self._plan, shares, labels, centers.shape[0])
 
-    def _spread(self, labels: Array, masses: Array, count: int) -> Array:
+    def _spread(self, labels: Array, masses: Array, count: int) -> HostArray:
         """Rows drawn by mass, from different clusters as far as possible."""
         drawn = self._draw(masses, 3 * count)
         owners = to_host(self._plan.place.take_rows(labels, drawn)).tolist()
         firsts = {owner: turn for turn, owner in reversed(list(enumerate(owners)))}
         turns = sorted(range(len(owners)), key=lambda turn: firsts[owners[turn]] != turn)
-        return self._points(drawn[turns[:count]])
+        return drawn[turns[:count]]
 
     def _draw(self, masses: Array, count: int) -> HostArray:
         running = to_host(masses).cumsum(dtype=np.float64)

@@ -12,7 +12,7 @@ from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives.distances import piece_sums, two_nearest
 from kmeans_xp._data.rows import Kept, Rows
 from kmeans_xp._solver.moves import Moves
-from kmeans_xp._solver.sampling import Sampler
+from kmeans_xp._solver.sampling import Sampler, piece_for, total_weight
 
 # Rows drawn by cost in a round: at least this many, and this many per cluster.
 _LEAST_BY_COST, _BY_COST_PER_CLUSTER = 512, 8
@@ -40,28 +40,27 @@ class Pilot:
     def __init__(
         self, rows: Rows, metric: Metric, n_clusters: int, random: np.random.Generator
     ) -> None:
-        self._rows, self._random, self._sampler = rows, random, Sampler(rows)
+        count = max(_LEAST_BY_COST, _BY_COST_PER_CLUSTER * n_clusters)
+        plan, piece = rows.plan, piece_for(rows.n_rows, count)
+        self._rows, self._random, self._sampler = rows, random, Sampler(rows, piece)
+        self._weight = total_weight(rows)
         self._numbers = self._sampler.draw_by_weight(self._uniforms(_PILOT_ROWS))
         self._rounds: list[_Round] = []
-        plan, count = rows.plan, max(_LEAST_BY_COST, _BY_COST_PER_CLUSTER * n_clusters)
         moves = Moves(plan, Block(rows.take(self._numbers).values), metric, random)
         centers = moves.seed(min(n_clusters, _ROUGH_CENTERS))
         while len(self._rounds) < _MOST_ROUNDS:
-            masses, found = rows.update(partial(_weighted_costs, metric, centers))
-            sums, self._weight = [sums for sums, _ in found], sum(weight for _, weight in found)
+            masses, sums = rows.update(partial(_weighted_costs, metric, centers, piece))
             total = sum(float(to_host(block_sums).sum()) for block_sums in sums)
             if total == 0:
                 return
             drawn = self._sampler.draw_kept(masses, sums, self._uniforms(count))
             self._rounds.append(_Round(masses, total, drawn))
             dear = drawn[:: count // 32]
-            least = 100 * total / self._weight
-            if not rows.weighted and np.mean(to_host(rows.pick(masses, dear)) > least) < 0.9:
+            costs = rows.pick(masses, dear)
+            costs = to_host(costs / rows.take(dear).weights if rows.weighted else costs)
+            if np.mean(costs > 100 * total / self._weight) < 0.9:
                 return
-            values = rows.take(dear).values
-            if np.mean(to_host(two_nearest(plan, values, metric, centers)[1]) > least) < 0.9:
-                return
-            centers = plan.xp.concat([centers, metric.embed(plan.xp, values)])
+            centers = plan.xp.concat([centers, metric.embed(plan.xp, rows.take(dear).values)])
 
     def sample(self, size: int) -> Block:
         """About `size` rows, weighted so that their costs estimate the table's without bias."""
@@ -69,6 +68,7 @@ class Pilot:
         drawn = [self._numbers, *(each.drawn for each in self._rounds)]
         n_more = max(1, size - sum(map(len, drawn[:2])))
         numbers = np.concatenate([*drawn, self._sampler.draw_by_weight(self._uniforms(n_more))])
+        numbers.sort()  # Rows are quicker to fetch in order.
         values, weights, *_ = rows.take(numbers)
         weights = place.full(len(numbers), 1, place.wide) if weights is None else weights
         expected = weights * ((len(self._numbers) + n_more) / self._weight)
@@ -82,10 +82,9 @@ class Pilot:
 
 
 def _weighted_costs(
-    metric: Metric, centers: Array, plan: Plan, block: Block
-) -> tuple[Array, tuple[Array, float]]:
-    masses, weight = two_nearest(plan, block.values, metric, centers)[1], block.values.shape[0]
+    metric: Metric, centers: Array, piece: int, plan: Plan, block: Block
+) -> tuple[Array, Array]:
+    masses = two_nearest(plan, block.values, metric, centers)[1]
     if block.weights is not None:
         masses = plan.place.put(masses, block.weights.dtype) * block.weights
-        weight = plan.xp.sum(block.weights)
-    return masses, (piece_sums(plan, masses), float(weight))
+    return masses, piece_sums(plan, masses, piece)

@@ -1,11 +1,12 @@
 """Draws row numbers in proportion to a mass per row.
 
-First a piece of `PIECE` rows is drawn, then a row of it, so that only the sums of pieces and the
+First a piece of the table is drawn, then a row of it, so that only the sums of pieces and the
 pieces that are hit reach the host. There, in float64, no running sum saturates.
 """
 
+import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -16,15 +17,17 @@ from kmeans_xp._backend.plan import Plan
 from kmeans_xp._backend.primitives.distances import PIECE, piece_sums
 from kmeans_xp._data.rows import Kept, Rows
 
-_OFFSETS = np.arange(PIECE)
 _BELOW_ONE = 1 - 2.0**-50
 
 
 class Sampler:
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-        spans = pairwise(rows.edges)
-        self._edges = np.concatenate([*(np.arange(a, b, PIECE) for a, b in spans), [rows.n_rows]])
+    def __init__(self, rows: Rows, piece: int = PIECE) -> None:
+        self._rows, self.piece = rows, piece
+
+    @cached_property
+    def _edges(self) -> HostArray:
+        starts = (np.arange(a, b, self.piece) for a, b in pairwise(self._rows.edges))
+        return np.concatenate([*starts, [self._rows.n_rows]])
 
     def draw(
         self, piece_masses: HostArray, masses_of: Callable[[HostArray], Array], uniforms: HostArray
@@ -38,7 +41,9 @@ class Sampler:
         pieces = running[:-1].searchsorted(targets, side="right")
         within = 1 - (running[pieces] - targets) / piece_masses[pieces]
         # The pieces are fetched in batches, to bound the memory that they take.
-        batch = max(16, self._rows.plan.budget // (256 * PIECE))
+        batch = max(16, self._rows.plan.budget // (256 * self.piece))
+        if len(pieces) <= batch:
+            return self._within(pieces, within, masses_of)
         parts = [slice(first, first + batch) for first in range(0, len(pieces), batch)]
         return np.concatenate([self._within(pieces[p], within[p], masses_of) for p in parts])
 
@@ -47,7 +52,7 @@ class Sampler:
     ) -> HostArray:
         """The row of each piece at which its running mass passes the given share."""
         starts, lasts = self._edges[pieces], self._edges[pieces + 1] - 1
-        numbers = starts[:, None] + _OFFSETS
+        numbers = starts[:, None] + np.arange(self.piece)
         masses = to_host(masses_of(np.minimum(numbers, lasts[:, None]).ravel()))
         masses = masses.reshape(numbers.shape) * (numbers <= lasts[:, None])
         running = masses.cumsum(axis=1, dtype=np.float64)
@@ -63,7 +68,20 @@ class Sampler:
         rows = self._rows
         if not rows.weighted:
             return np.minimum((uniforms * rows.n_rows).astype(np.int64), rows.n_rows - 1)
-        return self.draw_kept(*rows.update(partial(_weights, np.empty(0))), uniforms)
+        return self.draw_kept(*rows.update(partial(_weights, np.empty(0), self.piece)), uniforms)
+
+
+def piece_for(n_rows: int, n_draws: int) -> int:
+    """The length of piece at which a draw reads the fewest numbers."""
+    return min(max(8, math.isqrt(n_rows // n_draws)), PIECE)
+
+
+def total_weight(rows: Rows) -> float:
+    return sum(rows.map(_weight_of)) if rows.weighted else rows.n_rows
+
+
+def _weight_of(plan: Plan, block: Block) -> float:
+    return float(plan.xp.sum(block.weights))
 
 
 def distinct_rows(rows: Rows, count: int, random: np.random.Generator) -> HostArray:
@@ -72,7 +90,7 @@ def distinct_rows(rows: Rows, count: int, random: np.random.Generator) -> HostAr
         return random.choice(rows.n_rows, count, replace=False)
     sampler, chosen = Sampler(rows), np.empty(0, np.int64)
     while len(chosen) < count:
-        masses, sums = rows.update(partial(_weights, np.sort(chosen)))
+        masses, sums = rows.update(partial(_weights, np.sort(chosen), sampler.piece))
         if not any(to_host(block_sums).any() for block_sums in sums):
             return np.resize(chosen, count)
         drawn = sampler.draw_kept(masses, sums, random.random(count - len(chosen)))
@@ -80,7 +98,7 @@ def distinct_rows(rows: Rows, count: int, random: np.random.Generator) -> HostAr
     return chosen
 
 
-def _weights(taken: HostArray, plan: Plan, block: Block) -> tuple[Array, Array]:
+def _weights(taken: HostArray, piece: int, plan: Plan, block: Block) -> tuple[Array, Array]:
     """The block's weights, less those of the sorted rows `taken`, and their sums by piece."""
     xp = plan.xp
     masses: Array = block.weights
@@ -88,4 +106,4 @@ def _weights(taken: HostArray, plan: Plan, block: Block) -> tuple[Array, Array]:
         numbers, gone = plan.place.arange(masses.shape[0]) + block.start, plan.place.put(taken)
         next_gone = xp.take(gone, xp.searchsorted(gone, numbers) % len(taken))
         masses = xp.where(next_gone == numbers, 0.0, masses)
-    return masses, piece_sums(plan, masses)
+    return masses, piece_sums(plan, masses, piece)

@@ -17,7 +17,11 @@ from kmeans_xp._solver.pilot import Pilot
 from kmeans_xp._solver.seeding import random_rows
 
 _LEAST_SAMPLE = 4096
+# With this many rows each, centres cost the table about as little extra as the default `tol`.
+_AMPLE_PER_CENTER = 20_000
 _GROWTH, _STEPS, _CREEPING_STEPS, _TOL = 6, 40, 8, 6e-5
+# Creeping on all rows gains a few hundredths of a percent, so it may read only this many budgets.
+_CREEPING_BUDGETS = 64
 # A search may always spend this much, times the root of k: about 4 ms on one core.
 _BASE_EFFORT = 122e6
 
@@ -55,18 +59,21 @@ def effort_for(rows: Rows, n_clusters: int) -> float:
 
 def refine(rows: Rows, draw: Callable[[int], Block], objective: Objective, centers: Array) -> Array:
     """Settle the centres on ever larger samples, up to a quarter of the rows or all of them."""
-    size = _first_size(rows, centers.shape[0])
-    largest = min(rows.n_rows // 4, affordable_size(rows, centers.shape[0]))
-    creeping = False
-    while 2 * size < largest:
+    n_clusters = centers.shape[0]
+    size, affordable = _first_size(rows, n_clusters), affordable_size(rows, n_clusters)
+    largest, creeping = min(rows.n_rows // 4, affordable), False
+    while 2 * size < largest and (creeping or size < _AMPLE_PER_CENTER * n_clusters):
         size = min(_GROWTH * size, largest)
-        run = hurry(LocalRows.of_block(rows.plan, draw(size)), objective, centers, _STEPS, _TOL)
+        # Where the centres creep along a plateau, a larger sample shows a gentler slope.
+        tol = min(_TOL, 0.1 * n_clusters / size) if creeping else _TOL
+        run = hurry(LocalRows.of_block(rows.plan, draw(size)), objective, centers, _STEPS, tol)
         (centers, _), creeping = outcome(run, objective), run.n_iter >= _CREEPING_STEPS
-    # A sample's optimum is not the table's if it has few rows per centre and column. Nor is it
-    # where the centres creep along a plateau, whose slope the other rows decide.
-    if creeping and rows.n_rows >= 16 * size:
-        return outcome(hurry(rows, objective, centers, 2 * _STEPS, _TOL / 40), objective)[0]
-    if size < 8 * centers.shape[0] * rows.n_features:
+    steps = _CREEPING_BUDGETS * rows.plan.budget // (rows.n_rows * _row_bytes(rows))
+    if creeping and largest == affordable and steps >= 2 * _CREEPING_STEPS:
+        run = hurry(rows, objective, centers, min(steps, 2 * _STEPS), _TOL / 40)
+        return outcome(run, objective)[0]
+    # A sample's optimum is not the table's if it has few rows per centre and column.
+    if size < 8 * n_clusters * rows.n_features:
         return outcome(hurry(rows, objective, centers, _STEPS, _TOL / 2), objective)[0]
     return centers
 
@@ -83,4 +90,9 @@ def _first_size(rows: Rows, n_clusters: int) -> int:
 
 def affordable_size(rows: Rows, n_clusters: int) -> int:
     """The most sampled rows that the budget allows, unless that is too few to search on."""
-    return max(rows.plan.budget // (32 * (rows.n_features + 16)), 8 * n_clusters, 2048)
+    # While it is drawn, a sample exists up to three times over.
+    return max(rows.plan.budget // (3 * _row_bytes(rows) + 128), 8 * n_clusters, 2048)
+
+
+def _row_bytes(rows: Rows) -> int:
+    return int(rows.n_features * rows.plan.xp.finfo(rows.dtype).bits // 8)

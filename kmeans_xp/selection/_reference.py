@@ -25,6 +25,7 @@ _REFERENCE_ROWS = 2048
 _ROWS_PER_CLUSTER = 64
 # The gap must exceed a constant, for clouds that no reference matches, and the sampling noise.
 # On uniform data, that falls as the rows' square root and about as the dimensions' cube root.
+# Costs that are not squared vary half as much.
 _LEAST_GAP, _NOISE = 0.03, 4.5
 # Fresh references are drawn up to this many times, unless the gap is twice what it must be.
 _MOST_DRAWS = 4
@@ -46,7 +47,8 @@ def is_clustered(
     if np.all(sample == sample[0]):  # All of the inertia is in a few rows, far from the rest.
         return True
     shape = _Shape(sample, objective.metric)
-    margin = math.exp(_LEAST_GAP + _NOISE / math.sqrt(size) / shape.dimensions ** (1 / 3))
+    noise = _NOISE if objective.metric.squared else _NOISE / 2
+    margin = math.exp(_LEAST_GAP + noise / math.sqrt(size) / shape.dimensions ** (1 / 3))
 
     def stands_out(k: int) -> bool:
         odds, is_close = inertias[k] / (inertias[1] - inertias[k]), False
