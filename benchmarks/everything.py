@@ -5,15 +5,20 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import sklearn.cluster
+from sklearn.metrics import (
+    pairwise_distances,
+    pairwise_distances_argmin,
+    pairwise_distances_argmin_min,
+)
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import Normalizer, StandardScaler
 
 import kmeans_xp
 from benchmarks.cases import blobs
@@ -67,16 +72,27 @@ CASES = {
     "5000-rows": lambda: (blobs(5_000, 10, "float64", 6, 1.5), 6),
     "150-rows": lambda: (blobs(150, 4, "float64", 3, 2), 3),
 }
-CALLS = ("fit", "fit from a start", "predict", "predict one row", "transform", "score")
+CALLS = (
+    "fit",
+    "fit from a start",
+    "predict",
+    "predict one row",
+    "transform",
+    "score",
+    "partial_fit",
+)
 # On small tables, any call may lag by so many seconds, and a default fit may take so many.
 SMALL, MAY_LAG, DEFAULT_FIT = 50_000, 0.002, 0.03
+BATCH = 4096
 
 
 def calls_of(library, X, k, weights):
     start = np.asarray(X[:: len(X) // k][:k], float) + np.arange(k)[:, None] * 1e-3
     default = library.KMeans(k, random_state=0)
     model = library.KMeans(k, init=start, n_init=1, tol=0, max_iter=20)
-    row = X[:1]
+    stream = library.MiniBatchKMeans(k, init=start, n_init=1, random_state=0)
+    row, batch = X[:1], slice(max(BATCH, 2 * k))
+    rows, batch_weights = X[batch], None if weights is None else weights[batch]
     return [
         lambda: default.fit(X, sample_weight=weights),
         lambda: model.fit(X, sample_weight=weights),
@@ -84,6 +100,7 @@ def calls_of(library, X, k, weights):
         lambda: model.predict(row),
         lambda: model.transform(X).shape,
         lambda: model.score(X, sample_weight=weights),
+        lambda: stream.partial_fit(rows, sample_weight=batch_weights),
     ]
 
 
@@ -113,6 +130,29 @@ def estimator_calls(options, targets):
         targets.at_least("least lead", min(leads), 1)
     if lags:
         targets.at_most("small tables: worst share of the time allowed", max(lags), 1)
+
+
+def other_metrics(options, targets):
+    """The peers are what users assemble from scikit-learn, which has no k-medians to fit."""
+    X, k = base(), 12
+    cosine, manhattan = (
+        kmeans_xp.KMeans(k, metric=name, random_state=0).fit(X) for name in ("cosine", "manhattan")
+    )
+    on_sphere = make_pipeline(Normalizer(), sklearn.cluster.KMeans(k, random_state=0))
+    calls = {"cosine fit": (partial(cosine.fit, X), partial(on_sphere.fit, X))}
+    for model in (cosine, manhattan):
+        for method, peer in [
+            ("predict", pairwise_distances_argmin),
+            ("transform", pairwise_distances),
+            ("score", pairwise_distances_argmin_min),
+        ]:
+            theirs = partial(peer, X, model.cluster_centers_, metric=model.metric)
+            calls[f"{model.metric} {method}"] = partial(getattr(model, method), X), theirs
+    print_heading("Call", "scikit-learn's time / ours")
+    for name, (ours, theirs) in calls.items():
+        seconds = race({"ours": ours, "theirs": theirs}, options.repeats)[0]
+        print_row(name, seconds["theirs"] / seconds["ours"])
+        targets.at_least(f"{name}: lead", seconds["theirs"] / seconds["ours"], 1)
 
 
 def scaling(options, targets):
@@ -153,7 +193,7 @@ def main():
     options, targets = parser(__doc__).parse_args(), Targets()
     warnings.simplefilter("ignore")
     estimator_calls(options, targets)
-    for part in (scaling, fresh_processes):
+    for part in (other_metrics, scaling, fresh_processes):
         if not options.only or part.__name__ in options.only:
             part(options, targets)
     targets.finish()
