@@ -56,6 +56,14 @@ def inertia(X: Any, model: Any) -> float:
     return float(np.square(X - model.cluster_centers_.astype(np.float64)[model.labels_]).sum())
 
 
+def inertia_at(X: Any, centers: Any) -> float:
+    """The same, for centres that come without labels."""
+    from sklearn.metrics import pairwise_distances_argmin_min
+
+    distances = pairwise_distances_argmin_min(X.astype(float), centers.astype(float))[1]
+    return float(distances @ distances)
+
+
 def geometric_mean(ratios: Iterable[float]) -> float:
     return statistics.geometric_mean(ratios)
 

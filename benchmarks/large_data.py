@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Targets, parser, print_heading, print_row, timed
+from benchmarks.harness import Targets, inertia_at, parser, print_heading, print_row, timed
 from kmeans_xp import KMeans
 
 K = 64
@@ -135,12 +135,8 @@ def against_dask_ml(targets: Targets, peer_iterations: int) -> None:
 
 
 def inertia_of(X: Any, centers: Any) -> float:
-    """One independent measure for both contenders."""
-    from sklearn.metrics import pairwise_distances_argmin_min
-
     def of_chunk(values: Any) -> Any:
-        distances = pairwise_distances_argmin_min(values.astype(float), centers.astype(float))[1]
-        return np.full((1, 1), distances @ distances)
+        return np.full((1, 1), inertia_at(values, centers))
 
     return float(X.map_blocks(of_chunk, chunks=(1, 1), dtype=float).sum().compute())
 

@@ -12,10 +12,17 @@ from typing import Any
 
 import numpy as np
 from sklearn import cluster
-from sklearn.metrics import pairwise_distances_argmin_min
 
 from benchmarks.cases import Case, cases
-from benchmarks.harness import Targets, geometric_mean, parser, print_heading, print_row, timed
+from benchmarks.harness import (
+    Targets,
+    geometric_mean,
+    inertia_at,
+    parser,
+    print_heading,
+    print_row,
+    timed,
+)
 from kmeans_xp import MiniBatchKMeans
 
 BATCH = 1024
@@ -33,11 +40,6 @@ def stream(model: Any, X: Any) -> Any:
     return model
 
 
-def inertia(X: Any, centers: Any) -> float:
-    distances = pairwise_distances_argmin_min(X.astype(float), centers.astype(float))[1]
-    return float(distances @ distances)
-
-
 def compare(case: Case, method: Method, n_seeds: int) -> tuple[float, float]:
     """Print a row, and return how much faster we are and our share of their inertia."""
     X = np.random.default_rng(0).permutation(case.X)
@@ -49,7 +51,7 @@ def compare(case: Case, method: Method, n_seeds: int) -> tuple[float, float]:
             time.sleep(0.05)  # OpenMP's threads spin for a while.
             model = kind(case.k, random_state=seed)
             seconds, _ = timed(lambda model=model: method(model, X))
-            runs.append((seconds, inertia(X, model.cluster_centers_)))
+            runs.append((seconds, inertia_at(X, model.cluster_centers_)))
     (ours, our_inertia), (theirs, their_inertia) = (
         map(statistics.fmean, zip(*runs, strict=True)) for runs in found.values()
     )

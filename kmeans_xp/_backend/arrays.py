@@ -128,6 +128,16 @@ class Place:
             array = np.require(array, requirements=["C", "W"])
         return self.xp.asarray(array, dtype=dtype, device=self.device)
 
+    def float_name(self, array: Array) -> str:
+        """The type in which to measure `array`: float32 stays, and all else is widened."""
+        if self is HOST:  # In either byte order.
+            return "float32" if array.dtype.kind == "f" and array.itemsize == 4 else "float64"
+        return "float32" if array.dtype == self.xp.float32 else self.wide_name
+
+    def portable(self, array: Array, dtype: str) -> Array:
+        """`array` in a type that every library can read, unlike bfloat16 for instance."""
+        return array if self is HOST else self.put(array, getattr(self.xp, dtype))
+
     def is_ready(self, array: Array, dtype: Any, by_rows: bool) -> bool:
         """Whether primitives can take `array` as it is; with `by_rows`, at their best speed."""
         if array.dtype != dtype or self is not HOST:

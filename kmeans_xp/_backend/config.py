@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
+
+from kmeans_xp._arguments import check_choice, check_integer
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def config_context(
     given = {"kernels": kernels, "working_memory": working_memory, "n_threads": n_threads}
     changes: dict[str, Any] = {name: new for name, new in given.items() if new is not _UNCHANGED}
     config = replace(_current.get(), **changes)
-    _check(config.kernels, config.working_memory, config.n_threads)
+    _check(config)
     token = _current.set(config)
     try:
         yield
@@ -64,10 +66,10 @@ def config_context(
         _current.reset(token)
 
 
-def _check(kernels: object, memory: Any, threads: Any) -> None:
-    if kernels not in ("auto", "portable", "fused"):
-        raise ValueError(f"kernels must be 'auto', 'portable' or 'fused'; got {kernels!r}.")
+def _check(config: Config) -> None:
+    check_choice("kernels", config.kernels, ("auto", "portable", "fused"))
+    if config.n_threads is not None:
+        check_integer("n_threads, if not None,", config.n_threads)
+    memory: object = config.working_memory
     if memory is not None and not (isinstance(memory, Real) and 0 < float(memory) < math.inf):
         raise ValueError(f"working_memory must be a positive number of MiB; got {memory!r}.")
-    if threads is not None and not (isinstance(threads, Integral) and int(threads) > 0):
-        raise ValueError(f"n_threads must be a positive integer or None; got {threads!r}.")

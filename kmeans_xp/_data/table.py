@@ -53,27 +53,15 @@ class ArrayTable(Table):
     def __init__(self, values: Array, name: str = "X") -> None:
         self.values, self.name = values, name
         self.shape, self.home = (values.shape[0], values.shape[1]), Place.of(values)
-        xp = self.home.xp
-        if isinstance(values, np.ndarray):
-            single = values.dtype.kind == "f" and values.itemsize == 4
-            self.is_view = values.dtype in (np.float32, np.float64) and values.flags.aligned
-        else:
-            single = values.dtype == xp.float32
-            self.is_view = single or values.dtype == self.home.wide
-        self.dtype = "float32" if single else self.home.wide_name
+        self.dtype = self.home.float_name(values)
+        self.is_view = self.home.is_ready(values, getattr(self.home.xp, self.dtype), by_rows=False)
 
     def read(self, start: int, stop: int) -> Array:
         whole = stop - start == self.shape[0]
-        return self._readable(self.values if whole else self.values[start:stop, :])
+        return self.home.portable(self.values if whole else self.values[start:stop, :], self.dtype)
 
     def take(self, indices: HostArray) -> Array:
-        return self._readable(self.home.take_rows(self.values, indices))
-
-    def _readable(self, rows: Array) -> Array:
-        # Only its own library can read a type such as bfloat16.
-        if self.is_view or self.home == HOST:
-            return rows
-        return self.home.put(rows, getattr(self.home.xp, self.dtype))
+        return self.home.portable(self.home.take_rows(self.values, indices), self.dtype)
 
 
 def in_order(indices: HostArray) -> tuple[HostArray, HostArray | None]:

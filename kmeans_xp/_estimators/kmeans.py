@@ -4,14 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
-
 from kmeans_xp._arguments import Seed, as_generator, check_choice, check_integer, check_number
 from kmeans_xp._backend.arrays import Array
 from kmeans_xp._backend.metric import find_metric
 from kmeans_xp._estimators.history import HistoryStep
 from kmeans_xp._estimators.model import Model
-from kmeans_xp._estimators.progress import progress_bar
+from kmeans_xp._estimators.progress import check_verbose, progress_bar
 from kmeans_xp._estimators.protocol import also_sklearns
 from kmeans_xp._estimators.starts import count_starts, draw_start, is_model
 from kmeans_xp._estimators.training import Training, open_training
@@ -152,8 +150,7 @@ class KMeans(Model):
         check_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
         check_choice("history", self.history, (False, True))
         check_choice("copy_x", self.copy_x, (False, True))
-        if not isinstance(self.verbose, bool | np.bool_):
-            check_integer("verbose", self.verbose, least=0)
+        check_verbose(self.verbose)
         return Objective(find_metric(self.metric), force_means=self.center == "mean")
 
     def _fit_from(self, training: Training, start: Callable[[], Array], n_starts: int = 1) -> Self:

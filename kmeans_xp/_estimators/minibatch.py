@@ -13,7 +13,7 @@ from kmeans_xp._backend.primitives.sums import COST, SIZE
 from kmeans_xp._data.columns import column_means
 from kmeans_xp._data.rows import Rows
 from kmeans_xp._estimators.model import Model
-from kmeans_xp._estimators.progress import progress_bar
+from kmeans_xp._estimators.progress import check_verbose, progress_bar
 from kmeans_xp._estimators.protocol import also_sklearns
 from kmeans_xp._estimators.space import Space
 from kmeans_xp._estimators.starts import count_starts, draw_start
@@ -190,14 +190,12 @@ class MiniBatchKMeans(Model):
                 running = running._replace(weights=running.weights * 0)  # The batch counts once.
                 return self._step(training.rows, training.space, running, training.table.dtype)
         space, centers = self._space(), self.cluster_centers_
-        with space.open(X, centers, sample_weight, many_passes=True, n_calls=self.n_steps_ + 1) as (
-            rows,
-            points,
-        ):
+        opened = space.open(X, centers, sample_weight, many_passes=True, n_calls=self.n_steps_ + 1)
+        with opened as (rows, points):
             put, wide = rows.plan.place.put, rows.plan.place.wide
             means = put(points, wide) + put(self._remainders, wide)
             running = Running(means, put(self.cluster_weights_, wide), self.n_steps_)
-            single = centers.dtype == Place.of(centers).xp.float32
+            single = Place.of(centers).float_name(centers) == "float32"
             return self._step(
                 rows, space, running, "float32" if single else rows.plan.home.wide_name
             )
@@ -220,8 +218,7 @@ class MiniBatchKMeans(Model):
         check_number("tol", self.tol)
         check_number("reassignment_ratio", self.reassignment_ratio)
         check_choice("compute_labels", self.compute_labels, (False, True))
-        if not isinstance(self.verbose, bool | np.bool_):
-            check_integer("verbose", self.verbose, least=0)
+        check_verbose(self.verbose)
         metric = find_metric(self.metric)
         if metric.center != "mean":
             raise ValueError(

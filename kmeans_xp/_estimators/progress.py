@@ -3,6 +3,15 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
+from kmeans_xp._arguments import check_integer
+
+
+def check_verbose(verbose: object) -> None:
+    if not isinstance(verbose, bool | np.bool_):
+        check_integer("verbose", verbose, least=0)
+
 
 @contextmanager
 def progress_bar(

@@ -86,7 +86,7 @@ class Space:
         check_columns(table, self.names, centers.shape[1], self.owner)
         weights = check_weights(weights, table.shape[0])
         with plan_for(table, centers.shape[0], usable_device(self.device), n_calls=n_calls) as plan:
-            single = table.dtype == "float32" and centers.dtype == Place.of(centers).xp.float32
+            single = table.dtype == Place.of(centers).float_name(centers) == "float32"
             dtype = "float32" if single and self.scaling is None else plan.place.wide_name
             reading = Reading(dtype, self.scaling, self.metric.unit, many_passes)
             trusting = replace(reading, tasks_check=tasks_check and not self.metric.unit)
@@ -103,6 +103,5 @@ class Space:
 
 def _labeller(metric: Metric, points: Array) -> Callable[[Plan, Block], Array]:
     """A task that labels a block, and notices bad values."""
-    single = points.dtype == Place.of(points).xp.float32
-    limit = safe_range("float32" if single else "float64", points.shape[1])[1]
+    limit = safe_range(Place.of(points).float_name(points), points.shape[1])[1]
     return lambda plan, block: check_and_label(plan, block.values, metric, points, limit)

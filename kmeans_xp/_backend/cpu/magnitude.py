@@ -1,6 +1,8 @@
 """The fused twin of `primitives.magnitude`."""
 
 import math
+from collections.abc import Callable
+from inspect import unwrap
 
 import numpy as np
 
@@ -13,12 +15,14 @@ from kmeans_xp._backend.cpu.llvm import VECTOR_BYTES
 from kmeans_xp._backend.cpu.scalars import at, pointer
 from kmeans_xp._backend.cpu.simd import add_cost, lanes, load, splat, store
 from kmeans_xp._backend.plan import Plan
-from kmeans_xp._backend.primitives import magnitude as portable
+from kmeans_xp._backend.primitives import magnitude
+
+_portable: Callable[[Plan, HostArray], float] = unwrap(magnitude.largest_magnitude)
 
 
 def largest_magnitude(plan: Plan, values: HostArray) -> float:
     if not values.flags.forc or values.size < 2**14:
-        return portable.extremes(plan, values)
+        return _portable(plan, values)
     width = VECTOR_BYTES // values.itemsize
     flat = values.ravel(order="K")
     vectors = flat[: flat.size - flat.size % width].reshape(-1, width)

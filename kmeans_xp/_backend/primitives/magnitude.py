@@ -10,10 +10,6 @@ from kmeans_xp._backend.plan import Plan
 @primitive
 def largest_magnitude(plan: Plan, values: Array) -> float:
     """The largest absolute value; infinity if any is NaN."""
-    return extremes(plan, values)
-
-
-def extremes(plan: Plan, values: Array) -> float:
     xp = plan.xp
 
     def of_chunk(rows: slice) -> float:
