@@ -180,6 +180,20 @@ def test_kernels_run_at_the_narrowest_vector_width(tmp_path):
     assert shown.stdout == "32 True\n"
 
 
+def test_kernels_run_at_the_widest_vector_width(tmp_path):
+    """LLVM splits vectors that the CPU cannot hold, so the logic for AVX-512 runs anywhere."""
+    shown = python(
+        """
+        from kmeans_xp._backend.cpu import llvm
+        llvm.VECTOR_BYTES, llvm.DOUBLES = 128, 16
+        from tests.test_good_guest import X, bits
+        print(bits(init=X[:9])[1] == bits(kernels="portable", init=X[:9])[1])
+        """,
+        NUMBA_CACHE_DIR=str(tmp_path),
+    )
+    assert shown.stdout == "True\n"
+
+
 def test_a_fit_may_outlive_the_main_script():
     shown = python("""
         import threading

@@ -106,14 +106,21 @@ def _measure_piece(
     values, row_step, column_step, n_features = layout(table)
     rows = at(values, start * row_step), row_step, column_step, n_features
     n_readable = readable_width(table, start + count)
+    # While one tile is measured, a later one is fetched at an even pace.
+    n_fours, lead = (n_points + 3) >> 2, lanes(tile) * (6 if n_features < 16 else 2)
+    stride = (lanes(tile) + n_fours - 1) // n_fours if row_step == n_features else 0
     if count < PIECE:
         list_rows(listed, 0, count)
     for position in range(0, count, lanes(tile)):
-        gather(rows, at(listed, position), tile, tile, n_readable)
+        gather(rows, at(listed, position), tile, tile, n_readable, stride == 0)
         if unit:
             normalise(tile, n_features, 0.0)
+        ahead = at(rows[0], (position + lead) * row_step)
         for first in range(0, n_points, 4):
-            c0, c1, c2, c3 = four_costs(tile, rows[3], points, first, n_points, squared)
+            c0, c1, c2, c3 = four_costs(
+                tile, n_features, points, first, n_points, squared, ahead, stride
+            )
+            ahead = at(ahead, stride * n_features)
             target = at(costs, first * PIECE + position)
             store(target, c0)
             store(at(target, PIECE), c1)
@@ -173,9 +180,9 @@ def _build_two_nearest(squared: bool, unit: bool) -> Kernel:
                 return
             for row in range(start, stop, lanes(tile)):
                 if row % PIECE == 0:
-                    list_rows(listed, row, lesser(PIECE, stop - row))
+                    list_rows(listed, row, lesser(PIECE + PADDING, stop - row))
                 n_readable = readable_width(table, row + lanes(tile))
-                gather(rows, at(listed, row % PIECE), tile, tile, n_readable)
+                gather(rows, at(listed, row % PIECE), tile, tile, n_readable, True)
                 if unit:
                     normalise(tile, rows[3], 0.0)
                 ranking = rank_tile(tile, rows[3], pointer(centers), 0, n_clusters, squared)

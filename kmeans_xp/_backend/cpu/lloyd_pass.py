@@ -119,7 +119,7 @@ def build_pass(squared: bool, unit: bool, grouped: bool) -> Kernel:
                     first = group * group_size
                     last = lesser(first + group_size, n_clusters)
                     for position in range(0, count, lanes(tile)):
-                        gather(rows, at(listed, position), tile, pointer(origin), n_readable)
+                        gather(rows, at(listed, position), tile, pointer(origin), n_readable, True)
                         if unit:
                             normalise(tile, n_features, LEAST_SQUARE)
                         best, second, index = rank_tile(

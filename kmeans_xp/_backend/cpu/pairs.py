@@ -64,7 +64,7 @@ def _by_differences(
     tile: Pointer, n_features: int, points: Pointer, first: int, stop: int, found: Pointer
 ) -> None:
     for point in range(first, stop, 4):
-        costs = four_costs(tile, n_features, points, point, stop, True)
+        costs = four_costs(tile, n_features, points, point, stop, True, tile, 0)
         _store_roots(at(found, (point - first) * _LINE), costs)
 
 
@@ -168,7 +168,7 @@ def build_pairs() -> Kernel:
                                 own, n_features, others, right - left, limit, found
                             )
                         if not holds:
-                            gather(rows, at(listed, row - top), tile, tile, n_features)
+                            gather(rows, at(listed, row - top), tile, tile, n_features, False)
                             _by_differences(tile, n_features, pointer(points), left, right, found)
                         _add_runs(
                             found, _LINE, left, right, runs, at(pointer(sums), row * n_groups)
@@ -177,7 +177,7 @@ def build_pairs() -> Kernel:
                         continue
                     # Transposed, the same distances serve the points too.
                     for point in range(left, right, lanes(tile)):
-                        gather(flipped, at(lines, point - left), strip, strip, _SIDE)
+                        gather(flipped, at(lines, point - left), strip, strip, _SIDE, False)
                         theirs = at(pointer(sums), point * n_groups)
                         _add_runs(strip, lanes(tile), top, bottom, runs, theirs)
 

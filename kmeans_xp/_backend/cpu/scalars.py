@@ -57,7 +57,7 @@ def scratch(_: Any, like: Any, length: Any) -> Any:
 def fetch_add(_: Any, address: Any, amount: Any) -> Any:
     """Add atomically, and return the value from before."""
     kind = address.dtype
-    return emit(kind, (address, kind), lambda c, b, p, n: b.atomic_rmw("add", p, n, "monotonic"))
+    return emit(kind, (address, kind), lambda c, b, p, n: b.atomic_rmw("add", p, n, "seq_cst"))
 
 
 @intrinsic

@@ -42,8 +42,10 @@ def list_rows(listed: Pointer, start: int, count: int) -> None:
 
 
 @inlined
-def gather(rows: Layout, listed: Pointer, tile: Pointer, origin: Pointer, n_readable: int) -> None:
-    """Fill the tile with the first of the rising rows `listed`, and start fetching the next ones.
+def gather(
+    rows: Layout, listed: Pointer, tile: Pointer, origin: Pointer, n_readable: int, fetch: bool
+) -> None:
+    """Fill the tile with the first of the rising rows `listed`, and perhaps `fetch` the next.
 
     `origin` is read only if the tile is narrower than the table, and is then taken from each row.
     `n_readable` is the table's width, or up to 4 if so many elements may be read from each row.
@@ -61,12 +63,12 @@ def gather(rows: Layout, listed: Pointer, tile: Pointer, origin: Pointer, n_read
         addresses = transpose.row_addresses(tile, values, row_step, listed)
         upcoming = transpose.row_addresses(tile, values, row_step, at(listed, width))
         while column < n_features:
-            if column & (line - 1) == 0:
+            if fetch and column & (line - 1) == 0:
                 transpose.prefetch_column(upcoming, column)
             column = lesser(column, n_readable - side)
             transpose.store_columns(at(tile, column * width), addresses, column, at(origin, column))
             column = rolled(column + side)
-        if n_features > side:
+        if fetch and n_features > side:
             transpose.prefetch_column(upcoming, n_features - 1)
     else:
         addresses = transpose.row_addresses(tile, values, row_step, listed)
@@ -96,9 +98,19 @@ def normalise(tile: Pointer, n_features: int, least_square: float) -> None:
 
 @inlined
 def four_costs(
-    tile: Pointer, n_features: int, points: Pointer, first: int, stop: int, squared: bool
+    tile: Pointer,
+    n_features: int,
+    points: Pointer,
+    first: int,
+    stop: int,
+    squared: bool,
+    ahead: Pointer,
+    stride: int,
 ) -> tuple[Any, Any, Any, Any]:
-    """The tile's costs at four points from `first`. Those from `stop` on repeat the last."""
+    """The tile's costs at four points from `first`. Those from `stop` on repeat the last.
+
+    Meanwhile it fetches the memory from `ahead`, `stride` elements for each column.
+    """
     p0 = at(points, first * n_features)
     p1 = at(points, lesser(first + 1, stop - 1) * n_features)
     p2 = at(points, lesser(first + 2, stop - 1) * n_features)
@@ -106,6 +118,8 @@ def four_costs(
     c0 = c1 = c2 = c3 = splat(tile, 0)
     column = 0
     while column < n_features:
+        if stride:
+            transpose.prefetch(at(ahead, column * stride))
         x = load(at(tile, column * lanes(tile)))
         c0 = add_cost(c0, subtract(x, splat(tile, p0[column])), squared)
         c1 = add_cost(c1, subtract(x, splat(tile, p1[column])), squared)
@@ -132,7 +146,7 @@ def rank_tile(
     """The least and second least cost among points `first` to `stop`, and the former's index."""
     ranking = splat(tile, math.inf), splat(tile, math.inf), splat(tile, first)
     while first < stop:
-        c0, c1, c2, c3 = four_costs(tile, n_features, points, first, stop, squared)
+        c0, c1, c2, c3 = four_costs(tile, n_features, points, first, stop, squared, tile, 0)
         ranking = _rank(ranking, c0, splat(tile, first))
         if first + 1 < stop:
             ranking = _rank(ranking, c1, splat(tile, first + 1))

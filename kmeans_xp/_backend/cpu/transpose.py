@@ -100,6 +100,11 @@ def store_run(_: Any, tile: Any, first: Any, origin: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    return emit(types.void, (address,), lambda c, b, p: _prefetch(b, p))
+
+
+@intrinsic
 def prefetch_column(_: Any, rows: Any, offset: Any) -> Any:
     def build(_: Any, builder: Any, addresses: Any, shift: Any) -> None:
         for address in cgutils.unpack_tuple(builder, addresses):
