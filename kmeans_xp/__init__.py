@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from kmeans_xp._estimators.plusplus import kmeans_plusplus
     from kmeans_xp.selection import choose_k
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "KMeans",
     "MiniBatchKMeans",
