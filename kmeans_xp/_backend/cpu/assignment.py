@@ -85,14 +85,14 @@ def _pass(
     """
     values = block.values
     bounds: Bounds = state.bounds
-    origin, relative, absolute, per_radius = bounds.rounding
+    origin, scale, relative, absolute, per_radius = bounds.rounding
     n_clusters, n_groups = len(centers), bounds.n_groups
     exact = metric.embed(np, centers.astype(np.float64, copy=False)).ravel()
     points, errors = np.empty(centers.size, np.float32), np.empty(n_clusters, np.float32)
     owed = np.zeros(n_clusters + n_groups if len(movement) else 0, np.float32)
     order, size = bounds.order, bounds.group_size
     prepare = compiled(build_prepare, exact.dtype, metric.squared)
-    prepare(exact, origin, absolute, per_radius, order, size, movement, points, errors, owed)
+    prepare(exact, origin, scale, absolute, per_radius, order, size, movement, points, errors, owed)
     counters = np.zeros(2, np.int64)
     unsure = np.empty(len(values), np.int32)
     run(
@@ -103,6 +103,7 @@ def _pass(
         centers.size + 4 * n_clusters,
         weights_of(block),
         origin,
+        scale,
         points,
         errors,
         relative,

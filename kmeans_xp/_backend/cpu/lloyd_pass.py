@@ -16,7 +16,7 @@ from kmeans_xp._backend.cpu.arguments import (
 from kmeans_xp._backend.cpu.crew import take_seat
 from kmeans_xp._backend.cpu.launch import Kernel, Pointer, inlined, own_tile, take_part
 from kmeans_xp._backend.cpu.one_row import SPACING, add_row, in_line, row_scale, totals_width
-from kmeans_xp._backend.cpu.recheck import recheck
+from kmeans_xp._backend.cpu.recheck import recheck, stored_slack
 from kmeans_xp._backend.cpu.rounding import LEAST_SQUARE, LONGEST
 from kmeans_xp._backend.cpu.scalars import (
     as_singles,
@@ -58,6 +58,7 @@ def build_pass(squared: bool, unit: bool, grouped: bool) -> Kernel:
         room: Reals,
         weights: Doubles,
         origin: Doubles,
+        scale: Float,
         points: Singles,
         errors: Singles,
         relative: Float,
@@ -80,7 +81,7 @@ def build_pass(squared: bool, unit: bool, grouped: bool) -> Kernel:
         values, row_step, column_step, n_features = layout(table)
         n_clusters = order.size
         n_groups = (n_clusters + group_size - 1) // group_size if grouped else 1
-        cap = splat(tile, limit if limit < LONGEST else LONGEST)
+        cap = splat(tile, limit * scale if limit * scale < LONGEST else LONGEST)
         margins = splat(tile, 1 - relative), splat(tile, 1 + relative), cap
         stale, sublist, marks = scratch(order, LIST), scratch(order, LIST), scratch(queue, RUN)
         # Ranks are the least length, the second least, and the index of the former.
@@ -119,7 +120,15 @@ def build_pass(squared: bool, unit: bool, grouped: bool) -> Kernel:
                     first = group * group_size
                     last = lesser(first + group_size, n_clusters)
                     for position in range(0, count, lanes(tile)):
-                        gather(rows, at(listed, position), tile, pointer(origin), n_readable, True)
+                        gather(
+                            rows,
+                            at(listed, position),
+                            tile,
+                            pointer(origin),
+                            n_readable,
+                            True,
+                            scale,
+                        )
                         if unit:
                             normalise(tile, n_features, LEAST_SQUARE)
                         best, second, index = rank_tile(
@@ -154,6 +163,7 @@ def build_pass(squared: bool, unit: bool, grouped: bool) -> Kernel:
                         found[lane], left = recheck(
                             source, n_features, exact, n_clusters, limit, squared, unit
                         )
+                        left = stored_slack(left * scale)
                         group = 0
                         while group < n_groups:
                             cells[group * group_step + row], group = left, rolled(group + 1)

@@ -14,6 +14,7 @@ def build_prepare(squared: bool) -> Kernel:
     def prepare(
         centers: Doubles,
         origin: Doubles,
+        scale: Float,
         absolute: Float,
         per_radius: Float,
         order: Int32s,
@@ -33,13 +34,13 @@ def build_prepare(squared: bool) -> Kernel:
             cluster, target = pointer(order)[position], at(pointer(points), position * n_features)
             center, column, radius = at(pointer(centers), cluster * n_features), 0, 0.0
             while column < n_features:
-                offset = target[column] = center[column] - pointer(origin)[column]
+                offset = target[column] = (center[column] - pointer(origin)[column]) * scale
                 radius += offset * offset if squared else math.fabs(offset)
                 column = rolled(column + 1)
             radius = math.sqrt(radius) if squared else radius
             pointer(errors)[cluster] = absolute + per_radius * radius
             if owed.size:
-                step = pointer(owed)[cluster] = pointer(movement)[cluster] * _UP
+                step = pointer(owed)[cluster] = pointer(movement)[cluster] * scale * _UP
                 by_group = at(pointer(owed), n_clusters + position // group_size)
                 if group_size < n_clusters and step > by_group[0]:
                     by_group[0] = step

@@ -45,10 +45,16 @@ def recheck(
             return -1, 0.0
         gap = rival * (1 - error) - own * (1 + error) - (2 * error if unit else 1e-150)
         if gap > 0:
-            return label, (gap if gap < LONGEST else LONGEST) * (1 - 2.0**-22) - _SPARE
+            return label, gap
         reach = best * (1 + 8 * error) + (1e-299 if squared else 1e-149)
         if unit or reach > 2.0**36:
             return -1, 0.0
+
+
+@inlined
+def stored_slack(gap: float) -> float:
+    """A slack that rounding to float32 cannot overstate."""
+    return (gap if gap < LONGEST else LONGEST) * (1 - 2.0**-22) - _SPARE
 
 
 @inlined

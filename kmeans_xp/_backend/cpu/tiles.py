@@ -43,11 +43,17 @@ def list_rows(listed: Pointer, start: int, count: int) -> None:
 
 @inlined
 def gather(
-    rows: Layout, listed: Pointer, tile: Pointer, origin: Pointer, n_readable: int, fetch: bool
+    rows: Layout,
+    listed: Pointer,
+    tile: Pointer,
+    origin: Pointer,
+    n_readable: int,
+    fetch: bool,
+    scale: float = 1.0,
 ) -> None:
     """Fill the tile with the first of the rising rows `listed`, and perhaps `fetch` the next.
 
-    `origin` is read only if the tile is narrower than the table, and is then taken from each row.
+    Only if the tile is narrower than the table does it get (row - `origin`) * `scale`.
     `n_readable` is the table's width, or up to 4 if so many elements may be read from each row.
     """
     values, row_step, column_step, n_features = rows
@@ -57,7 +63,7 @@ def gather(
     if row_step == 1 and last - listed[0] == width - 1 and last != listed[width - 2]:
         while column < n_features:
             first = at(values, listed[0] + column * column_step)
-            transpose.store_run(at(tile, column * width), first, at(origin, column))
+            transpose.store_run(at(tile, column * width), first, at(origin, column), scale)
             column = rolled(column + 1)
     elif column_step == 1 and n_readable >= side:
         addresses = transpose.row_addresses(tile, values, row_step, listed)
@@ -66,7 +72,9 @@ def gather(
             if fetch and column & (line - 1) == 0:
                 transpose.prefetch_column(upcoming, column)
             column = lesser(column, n_readable - side)
-            transpose.store_columns(at(tile, column * width), addresses, column, at(origin, column))
+            transpose.store_columns(
+                at(tile, column * width), addresses, column, at(origin, column), scale
+            )
             column = rolled(column + side)
         if fetch and n_features > side:
             transpose.prefetch_column(upcoming, n_features - 1)
@@ -74,7 +82,9 @@ def gather(
         addresses = transpose.row_addresses(tile, values, row_step, listed)
         while column < n_features:
             target = at(tile, column * width)
-            transpose.store_column(target, addresses, column * column_step, at(origin, column))
+            transpose.store_column(
+                target, addresses, column * column_step, at(origin, column), scale
+            )
             column = rolled(column + 1)
 
 

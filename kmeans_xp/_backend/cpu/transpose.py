@@ -32,36 +32,40 @@ def row_addresses(_: Any, tile: Any, values: Any, row_step: Any, listed: Any) ->
 
 
 @intrinsic
-def store_column(_: Any, tile: Any, rows: Any, offset: Any, origin: Any) -> Any:
-    """Store the element at `offset` in each row; less `origin[0]`, if the tile is narrower."""
+def store_column(_: Any, tile: Any, rows: Any, offset: Any, origin: Any, scale: Any) -> Any:
+    """Store the element at `offset` in each row; if narrowed, less `origin[0]` and scaled."""
 
-    def build(context: Any, builder: Any, target: Any, addresses: Any, shift: Any, o: Any) -> None:
+    def build(
+        context: Any, builder: Any, target: Any, addresses: Any, shift: Any, o: Any, s: Any
+    ) -> None:
         column = ir.VectorType(context.get_value_type(rows.dtype.dtype), rows.count)(ir.Undefined)
         for lane, address in enumerate(cgutils.unpack_tuple(builder, addresses)):
             value = builder.load(builder.gep(address, [shift]))
             column = builder.insert_element(column, value, INT32(lane))
         if rows.dtype != tile:
-            column = _narrow(builder, column, broadcast(builder, builder.load(o), rows.count))
+            column = _narrow(builder, column, s, broadcast(builder, builder.load(o), rows.count))
         store_ir(builder, target, column)
 
-    return emit(types.void, (tile, rows, types.intp, origin), build)
+    return emit(types.void, (tile, rows, types.intp, origin, types.float64), build)
 
 
 @intrinsic
-def store_columns(_: Any, tile: Any, rows: Any, offset: Any, origin: Any) -> Any:
+def store_columns(_: Any, tile: Any, rows: Any, offset: Any, origin: Any, scale: Any) -> Any:
     """Like `store_column`, for as many neighbouring columns as take 16 bytes of the tile.
 
     No shuffle crosses a 16-byte boundary, which keeps them cheap on every CPU.
     """
     side, count = 128 // tile.dtype.bitwidth, rows.count
 
-    def build(context: Any, builder: Any, target: Any, addresses: Any, shift: Any, o: Any) -> None:
+    def build(
+        context: Any, builder: Any, target: Any, addresses: Any, shift: Any, o: Any, s: Any
+    ) -> None:
         kind = ir.VectorType(context.get_value_type(rows.dtype.dtype), side)
         starts = cgutils.unpack_tuple(builder, addresses)
         vectors = [load_ir(builder, builder.gep(start, [shift]), kind) for start in starts]
         if rows.dtype != tile:
             subtracted = load_ir(builder, o, kind)
-            vectors = [_narrow(builder, vector, subtracted) for vector in vectors]
+            vectors = [_narrow(builder, vector, s, subtracted) for vector in vectors]
         while len(vectors) > side:
             both = list(range(2 * vectors[0].type.count))
             vectors = [
@@ -80,23 +84,23 @@ def store_columns(_: Any, tile: Any, rows: Any, offset: Any, origin: Any) -> Any
         for column, vector in enumerate(vectors):
             store_ir(builder, builder.gep(target, [INT32(column * count)]), vector)
 
-    return emit(types.void, (tile, rows, types.intp, origin), build)
+    return emit(types.void, (tile, rows, types.intp, origin, types.float64), build)
 
 
 @intrinsic
-def store_run(_: Any, tile: Any, first: Any, origin: Any) -> Any:
+def store_run(_: Any, tile: Any, first: Any, origin: Any, scale: Any) -> Any:
     """Like `store_column`, where the elements lie side by side from the address `first`."""
     count = Vector(tile.dtype).lanes
 
-    def build(context: Any, builder: Any, target: Any, source: Any, o: Any) -> None:
+    def build(context: Any, builder: Any, target: Any, source: Any, o: Any, s: Any) -> None:
         column = load_ir(builder, source, ir.VectorType(context.get_value_type(first.dtype), count))
         if first != tile:
-            column = _narrow(builder, column, broadcast(builder, builder.load(o), count))
+            column = _narrow(builder, column, s, broadcast(builder, builder.load(o), count))
         store_ir(builder, target, column)
         for ahead in range(0, count, 512 // first.dtype.bitwidth):
             _prefetch(builder, builder.gep(source, [INT32(2 * count + ahead)]))
 
-    return emit(types.void, (tile, first, origin), build)
+    return emit(types.void, (tile, first, origin, types.float64), build)
 
 
 @intrinsic
@@ -113,9 +117,13 @@ def prefetch_column(_: Any, rows: Any, offset: Any) -> Any:
     return emit(types.void, (rows, types.intp), build)
 
 
-def _narrow(builder: Any, doubles: Any, origin: Any) -> Any:
+def _narrow(builder: Any, doubles: Any, scale: Any, origin: Any) -> Any:
     singles = ir.VectorType(ir.FloatType(), doubles.type.count)
-    return builder.fptrunc(builder.fsub(doubles, origin), singles)
+    # A power of two scales exactly, so this is (doubles - origin) * scale in one instruction.
+    scales = broadcast(builder, scale, doubles.type.count)
+    product = builder.fmul(doubles, scales, flags=["contract"])
+    offsets = builder.fsub(product, builder.fmul(origin, scales), flags=["contract"])
+    return builder.fptrunc(offsets, singles)
 
 
 def _prefetch(builder: Any, address: Any) -> None:
