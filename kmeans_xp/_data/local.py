@@ -1,7 +1,7 @@
 """Rows that this process reads itself."""
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise, repeat
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -89,7 +89,7 @@ class LocalRows(Rows):
 
     def _run(self, task: Callable[..., R], kept: tuple[Kept, ...]) -> Iterator[R]:
         blocks = self._held.values() if self._all_held else self._blocks(self.edges)
-        return map(task, repeat(self.plan), blocks, *kept)
+        return (task(self.plan, *each) for each in zip(blocks, *kept, strict=True))
 
     def update(self, task: Callable[..., tuple[Any, R]], *kept: Kept) -> tuple[Kept, list[R]]:
         shares, results = zip(*self._run(task, kept), strict=True)

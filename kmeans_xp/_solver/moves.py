@@ -76,7 +76,7 @@ class Moves:
             if center not in spared and len(removed) < count:
                 removed.append(center)
                 spared.add(pair[pair[0] == center])
-        return place.take_rows(centers, np.array(sorted({*range(centers.shape[0])} - {*removed})))
+        return place.take_rows(centers, np.delete(np.arange(centers.shape[0]), removed))
 
     def _measure(self, centers: Array) -> tuple[Array, Array, Array]:
         return two_nearest(self._plan, self._block.values, self._metric, centers)

@@ -56,11 +56,13 @@ class Pilot:
             drawn = self._sampler.draw_kept(masses, sums, self._uniforms(count))
             self._rounds.append(_Round(masses, total, drawn))
             dear = drawn[:: count // 32]
+            taken = rows.take(dear) if rows.weighted else None
             costs = rows.pick(masses, dear)
-            costs = to_host(costs / rows.take(dear).weights if rows.weighted else costs)
+            costs = to_host(costs if taken is None else costs / taken.weights)
             if np.mean(costs > 100 * total / self._weight) < 0.9:
                 return
-            centers = plan.xp.concat([centers, metric.embed(plan.xp, rows.take(dear).values)])
+            values = (taken or rows.take(dear)).values
+            centers = plan.xp.concat([centers, metric.embed(plan.xp, values)])
 
     def sample(self, size: int) -> Block:
         """About `size` rows, weighted so that their costs estimate the table's without bias."""

@@ -42,8 +42,6 @@ class Sampler:
         within = 1 - (running[pieces] - targets) / piece_masses[pieces]
         # The pieces are fetched in batches, to bound the memory that they take.
         batch = max(16, self._rows.plan.budget // (256 * self.piece))
-        if len(pieces) <= batch:
-            return self._within(pieces, within, masses_of)
         parts = [slice(first, first + batch) for first in range(0, len(pieces), batch)]
         return np.concatenate([self._within(pieces[p], within[p], masses_of) for p in parts])
 
