@@ -74,7 +74,7 @@ def cuda(session):
     if sys.platform != "linux":
         session.skip("Triton runs on Linux only.")
     install(session, "triton,cuda12", "test")
-    kernel_tests = "tests/test_primitives.py", "tests/gpu/test_kernels.py"
+    kernel_tests = "tests/kernels/test_primitives.py", "tests/gpu/test_kernels.py"
     pytest(session, "--backends=triton-interpreter", *kernel_tests)
     pytest(session, "tests/gpu/check_compiles.py", "tests/gpu/check_cupy.py")
 

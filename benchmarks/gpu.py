@@ -12,8 +12,8 @@ import numpy as np
 from benchmarks import harness
 from benchmarks.cases import Case, blobs
 from kmeans_xp import KMeans, config_context, metrics
-from kmeans_xp._backend.arrays import Place
-from kmeans_xp._backend.cuda.card import find_card
+from kmeans_xp._runtime.arrays import ArrayDevice
+from kmeans_xp._runtime.cuda import find_gpu
 from kmeans_xp.exceptions import ConvergenceWarning
 
 # rows, features, k
@@ -94,11 +94,11 @@ def iteration_ms(name: str, fit: Fit, X: Any, start: Any, repeats: int) -> float
     return 1000 * (long[0] - short[0]) / (long[1] - short[1])
 
 
-def card_rates(place: Place, side: int) -> tuple[float, float]:
+def card_rates(device: ArrayDevice, side: int) -> tuple[float, float]:
     """Bytes a second in a copy, and float32 operations a second in a product without TF32."""
-    xp = place.xp
-    square = place.put(np.random.default_rng(0).standard_normal((side, side), np.float32))
-    long = place.full(4 * side**2, 1, xp.float32)
+    xp = device.xp
+    square = device.put(np.random.default_rng(0).standard_normal((side, side), np.float32))
+    long = device.full(4 * side**2, 1, xp.float32)
 
     def copies() -> None:
         for _ in range(20):
@@ -119,11 +119,11 @@ def upload_rate() -> float:
     return 2**28 / best_time(lambda: (target.set(pinned), int(target[0])), 4)[0]
 
 
-def describe_card(place: Place) -> str:
+def describe_card(device: ArrayDevice) -> str:
     import cupy
     import triton
 
-    name = cupy.cuda.runtime.getDeviceProperties(place.device.id)["name"].decode()
+    name = cupy.cuda.runtime.getDeviceProperties(device.handle.id)["name"].decode()
     return f"{name}, CuPy {cupy.__version__}, Triton {triton.__version__}"
 
 
@@ -134,9 +134,9 @@ def make_case(name: str, shrink: int) -> Case:
 
 
 def resident(
-    place: Place, case: Case, rates: tuple[float, float], repeats: int
+    device: ArrayDevice, case: Case, rates: tuple[float, float], repeats: int
 ) -> dict[str, float]:
-    X, start = place.put(case.X), place.put(case.start())
+    X, start = device.put(case.X), device.put(case.start())
     installed = {name: fit for name, fit in PEERS.items() if find_spec(name)}
     times = {n: iteration_ms(n, fit, X, start, repeats) for n, fit in (OURS | installed).items()}
     times["floor"] = 1000 * max(case.X.nbytes / rates[0], 2 * case.X.size * case.k / rates[1])
@@ -156,8 +156,8 @@ def streamed(case: Case, shrink: int) -> None:
     harness.print_row(case.shape, *times, floor)
 
 
-def silhouette(place: Place, n_rows: int, flops: float) -> None:
-    X = place.put(blobs(n_rows, 29, "float32", 8, 0.5))
+def silhouette(device: ArrayDevice, n_rows: int, flops: float) -> None:
+    X = device.put(blobs(n_rows, 29, "float32", 8, 0.5))
     labels = KMeans(8, init=X[:8, :], max_iter=5).fit(X).labels_
     scores = {"ours": metrics.silhouette_score}
     if find_spec("cuml"):
@@ -181,15 +181,15 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     chosen, shrink = options.only or [*SHAPES, "streamed", "silhouette"], options.shrink
     warnings.simplefilter("ignore", ConvergenceWarning)
-    place, targets = find_card(None), harness.Targets()
-    rates = card_rates(place, 8192 // math.isqrt(shrink))
-    print(f"{describe_card(place)}: {rates[0] / 1e9:.0f} GB/s, {rates[1] / 1e12:.1f} TFLOP/s")
+    device, targets = find_gpu(None), harness.Targets()
+    rates = card_rates(device, 8192 // math.isqrt(shrink))
+    print(f"{describe_card(device)}: {rates[0] / 1e9:.0f} GB/s, {rates[1] / 1e12:.1f} TFLOP/s")
     columns = [*OURS, *PEERS, "floor"]
     harness.print_heading(
         "ms per iteration", *columns, "fastest peer / fused", "fused / floor", "fused, max_iter=1"
     )
     for case in (make_case(name, shrink) for name in SHAPES if name in chosen):
-        times = resident(place, case, rates, options.repeats)
+        times = resident(device, case, rates, options.repeats)
         peer = min((times[n] for n in PEERS if times.get(n, math.nan) > 0), default=math.nan)
         speedup, over_floor = peer / times["fused"], times["fused"] / times["floor"]
         cells = [times.get(name, "-") for name in columns]
@@ -201,7 +201,7 @@ def main(arguments: list[str] | None = None) -> None:
     if "streamed" in chosen:
         streamed(make_case("tall", shrink), shrink)
     if "silhouette" in chosen:
-        silhouette(place, SILHOUETTE_ROWS // shrink, rates[1])
+        silhouette(device, SILHOUETTE_ROWS // shrink, rates[1])
     targets.finish()
 
 

@@ -15,7 +15,7 @@ from sklearn import metrics as peer
 
 from benchmarks.harness import Targets, parser, print_heading, print_row, race, timed
 from kmeans_xp import KMeans, choose_k, datasets, metrics
-from kmeans_xp._backend.plan import DEFAULT_WORKING_MEMORY, MIB
+from kmeans_xp._runtime.plan import DEFAULT_WORKING_MEMORY, MIB
 
 KS = range(2, 11)
 SILHOUETTE_TARGETS = {"euclidean": 8, "manhattan": 100, "cosine": 1}

@@ -8,13 +8,13 @@ if TYPE_CHECKING:
     import kmeans_xp.exceptions as exceptions
     import kmeans_xp.metrics as metrics
     import kmeans_xp.plot as plot
-    from kmeans_xp._backend.config import config_context
-    from kmeans_xp._data.files import scan
-    from kmeans_xp._describe import describe
     from kmeans_xp._estimators.kmeans import KMeans
     from kmeans_xp._estimators.minibatch import MiniBatchKMeans
     from kmeans_xp._estimators.model_file import load
     from kmeans_xp._estimators.plusplus import kmeans_plusplus
+    from kmeans_xp._io.files import scan
+    from kmeans_xp._runtime.config import config_context
+    from kmeans_xp.report._describe import describe
     from kmeans_xp.selection import choose_k
 
 __version__ = "0.2.0"
@@ -38,11 +38,11 @@ _HOMES = {
     "KMeans": "_estimators.kmeans",
     "MiniBatchKMeans": "_estimators.minibatch",
     "choose_k": "selection",
-    "config_context": "_backend.config",
-    "describe": "_describe",
+    "config_context": "_runtime.config",
+    "describe": "report._describe",
     "kmeans_plusplus": "_estimators.plusplus",
     "load": "_estimators.model_file",
-    "scan": "_data.files",
+    "scan": "_io.files",
 }
 
 if not TYPE_CHECKING:

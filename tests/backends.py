@@ -6,17 +6,17 @@ from importlib import import_module
 import numpy as np
 import pytest
 
-from kmeans_xp._backend.arrays import HOST, Place, to_host
+from kmeans_xp._runtime.arrays import HOST, ArrayDevice, to_host
 
 
 @dataclass(frozen=True)
 class Backend:
-    place: Place
+    device: ArrayDevice
     kernels: str
 
     @property
     def has_float64(self):
-        return self.place.wide_name == "float64"
+        return self.device.wide_name == "float64"
 
     def rtol(self, dtype=np.float64):
         """The rounding to allow in a result from input of this type."""
@@ -30,21 +30,21 @@ class Backend:
         """`values` on this backend; read-only on NumPy, and float32 where there is no float64."""
         values = np.array(values, dtype)
         values.flags.writeable = False
-        return self.place.put(values)
+        return self.device.put(values)
 
     def host(self, result):
         """A result as NumPy, once it is seen to lie in this backend's library and device."""
-        assert Place.of(result) == self.place
+        assert ArrayDevice.of(result) == self.device
         return to_host(result)
 
 
 def _strict(device):
     xp = import_module("array_api_strict")
-    return Backend(Place.of(xp.ones(1, device=xp.Device(device))), "auto")
+    return Backend(ArrayDevice.of(xp.ones(1, device=xp.Device(device))), "auto")
 
 
 def _library(module, kernels):
-    return Backend(Place.of(import_module(module).ones(1)), kernels)
+    return Backend(ArrayDevice.of(import_module(module).ones(1)), kernels)
 
 
 def _interpreter():

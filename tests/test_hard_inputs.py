@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_xp import KMeans, choose_k, kmeans_plusplus
-from kmeans_xp._backend.plan import make_plan
-from kmeans_xp._backend.primitives.distances import piece_sums
-from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.open import open_rows
-from kmeans_xp._data.reading import Reading
+from kmeans_xp._blocks.open import open_rows
+from kmeans_xp._blocks.options import BlockOptions
+from kmeans_xp._io.inputs import as_table
+from kmeans_xp._kernels.portable.distances import piece_sums
+from kmeans_xp._runtime.plan import make_plan
 from kmeans_xp._solver.sampling import Sampler
 from kmeans_xp.exceptions import ConvergenceWarning, EmptyClusterWarning
 from tests import oracle
@@ -78,8 +78,8 @@ def test_the_sampler_reaches_late_rows(backend):
     values = np.ones(1_000_000, np.float32)
     values[:2] = 0, 4096
     table = as_table(backend.array(column(values, np.float32)))
-    with make_plan(backend.place, 2**40) as plan:
-        rows = open_rows(plan, table, Reading("float32"))
+    with make_plan(backend.device, 2**40) as plan:
+        rows = open_rows(plan, table, BlockOptions("float32"))
         masses = rows.keep(lambda plan, block: block.values[:, 0] ** 2)
         sums = rows.map(lambda plan, block, kept: piece_sums(plan, kept), masses)
         uniforms = (np.arange(1000) + 0.5) / 1000
@@ -183,7 +183,7 @@ def test_fewer_distinct_rows_than_clusters(backend, init, metric, low):
 def test_integers_do_not_wrap(backend):
     model = fit(backend, [0, 2, 250, 254], 2, dtype=np.uint8)
     assert centers(backend, model).tolist() == [1, 252]
-    assert model.cluster_centers_.dtype == backend.place.wide
+    assert model.cluster_centers_.dtype == backend.device.wide
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])

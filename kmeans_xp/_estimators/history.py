@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from kmeans_xp._backend.arrays import Array, to_host
 from kmeans_xp._estimators.space import Space
+from kmeans_xp._runtime.arrays import Array, to_host
 
 
 @dataclass(frozen=True, eq=False)

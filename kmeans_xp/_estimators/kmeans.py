@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any, Self
 
 from kmeans_xp._arguments import Seed, as_generator, check_choice, check_integer, check_number
-from kmeans_xp._backend.arrays import Array
-from kmeans_xp._backend.metric import find_metric
 from kmeans_xp._estimators.history import HistoryStep
 from kmeans_xp._estimators.model import Model
 from kmeans_xp._estimators.progress import check_verbose, progress_bar
 from kmeans_xp._estimators.protocol import also_sklearns
 from kmeans_xp._estimators.starts import count_starts, draw_start, is_model
 from kmeans_xp._estimators.training import Training, open_training
+from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._runtime.metric import find_metric
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.lloyd import Run, lloyd
 from kmeans_xp._solver.partition import Partition

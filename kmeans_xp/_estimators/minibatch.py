@@ -7,23 +7,23 @@ from typing import Any, Self
 import numpy as np
 
 from kmeans_xp._arguments import Seed, as_generator, check_choice, check_integer, check_number
-from kmeans_xp._backend.arrays import Array, HostArray, Place, to_host
-from kmeans_xp._backend.metric import Metric, find_metric
-from kmeans_xp._backend.primitives.sums import COST, SIZE
-from kmeans_xp._data.columns import column_means
-from kmeans_xp._data.rows import Rows
+from kmeans_xp._blocks.columns import column_means
+from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._estimators.model import Model
 from kmeans_xp._estimators.progress import check_verbose, progress_bar
 from kmeans_xp._estimators.protocol import also_sklearns
 from kmeans_xp._estimators.space import Space
 from kmeans_xp._estimators.starts import count_starts, draw_start
 from kmeans_xp._estimators.training import Training, open_training
+from kmeans_xp._kernels.portable.sums import COST, SIZE
+from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray, to_host
+from kmeans_xp._runtime.metric import Metric, find_metric
 from kmeans_xp._solver.batches import Draws
 from kmeans_xp._solver.centers import Objective
+from kmeans_xp._solver.init.quick_search import quick_search
 from kmeans_xp._solver.lloyd import lloyd
 from kmeans_xp._solver.minibatch import Batch, Running, Schedule, Stop, descend
 from kmeans_xp._solver.partition import Partition
-from kmeans_xp._solver.quick_search import quick_search
 from kmeans_xp.exceptions import ConvergenceWarning, warn_caller
 
 _TRIAL_STEPS = 3
@@ -192,10 +192,10 @@ class MiniBatchKMeans(Model):
         space, centers = self._space(), self.cluster_centers_
         opened = space.open(X, centers, sample_weight, many_passes=True, n_calls=self.n_steps_ + 1)
         with opened as (rows, points):
-            put, wide = rows.plan.place.put, rows.plan.place.wide
+            put, wide = rows.plan.device.put, rows.plan.device.wide
             means = put(points, wide) + put(self._remainders, wide)
             running = Running(means, put(self.cluster_weights_, wide), self.n_steps_)
-            single = Place.of(centers).float_name(centers) == "float32"
+            single = ArrayDevice.of(centers).float_name(centers) == "float32"
             return self._step(
                 rows, space, running, "float32" if single else rows.plan.home.wide_name
             )
@@ -267,8 +267,8 @@ class MiniBatchKMeans(Model):
             # A start's own inertia says little about where it leads.
             runs = (lloyd(sample.rows, objective, start, _TRIAL_STEPS, 0) for start in starts)
             starts = [min((run.partition for run in runs), key=Partition.inertia).centers]
-        place = rows.plan.place
-        return Running(place.put(starts[0], place.wide), place.full(n_clusters, 0, place.wide))
+        device = rows.plan.device
+        return Running(device.put(starts[0], device.wide), device.full(n_clusters, 0, device.wide))
 
     def _step(self, rows: Rows, space: Space, running: Running, dtype: str) -> Self:
         batch = Batch(rows, space.metric, running)
@@ -302,7 +302,7 @@ def _resumable(rows: Rows, space: Space, running: Running, dtype: str) -> dict[s
         "cluster_weights_": plan.home.put(running.weights),
         "n_steps_": running.n_steps,
         "_remainders": plan.home.put(
-            running.means - space.to_points(plan, centers, plan.place.wide)
+            running.means - space.to_points(plan, centers, plan.device.wide)
         ),
     }
 

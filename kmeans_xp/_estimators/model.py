@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from kmeans_xp._backend.arrays import Array, HostArray, is_array, to_host
-from kmeans_xp._backend.metric import find_metric
-from kmeans_xp._data.reading import Scaling
+from kmeans_xp._blocks.options import Scaling
 from kmeans_xp._estimators.names import Names, are_words
 from kmeans_xp._estimators.protocol import Estimator
 from kmeans_xp._estimators.space import Space
+from kmeans_xp._runtime.arrays import Array, HostArray, is_array, to_host
+from kmeans_xp._runtime.metric import find_metric
 
 
 class Model(Estimator, ABC):

@@ -11,16 +11,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kmeans_xp._backend.arrays import HostArray, to_host
-from kmeans_xp._backend.metric import find_metric
-from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.reading import Scaling
+from kmeans_xp._blocks.options import Scaling
 from kmeans_xp._estimators.model import Model
 from kmeans_xp._estimators.space import Space
+from kmeans_xp._io.inputs import as_table
+from kmeans_xp._runtime.arrays import HostArray, to_host
+from kmeans_xp._runtime.metric import find_metric
 from kmeans_xp._whole_file import whole_file
 
 FilePath: TypeAlias = str | os.PathLike[str]
-Reading: TypeAlias = dict[str, list[str]]
+BlockOptions: TypeAlias = dict[str, list[str]]
 """How the command read the training table. Python carries it along and does not use it."""
 
 VERSION = 1
@@ -40,7 +40,7 @@ class _Refusal(ValueError):
     """A file that may be sound, but that this release will not open."""
 
 
-def save(model: Model, path: FilePath, reading: Reading | None = None) -> None:
+def save(model: Model, path: FilePath, reading: BlockOptions | None = None) -> None:
     """Write a fitted model to exactly `path`, whole or not at all."""
     parameters = model.get_params()
     arrays = {
@@ -111,7 +111,7 @@ def load(path: FilePath) -> Any:
     return load_with_reading(path)[0]
 
 
-def load_with_reading(path: FilePath) -> tuple[Model, Reading]:
+def load_with_reading(path: FilePath) -> tuple[Model, BlockOptions]:
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import TypeAlias
 
-from kmeans_xp._data.table import Table
+from kmeans_xp._io.table import Table
 from kmeans_xp.exceptions import FeatureNamesWarning, warn_caller
 
 Names: TypeAlias = tuple[Hashable, ...] | None

@@ -3,10 +3,10 @@
 from typing import Any
 
 from kmeans_xp._arguments import Seed, as_generator, check_integer
-from kmeans_xp._backend.arrays import Array
-from kmeans_xp._backend.metric import find_metric
 from kmeans_xp._estimators.training import open_training
-from kmeans_xp._solver.seeding import plusplus
+from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._runtime.metric import find_metric
+from kmeans_xp._solver.init.seeding import plusplus
 
 
 def kmeans_plusplus(

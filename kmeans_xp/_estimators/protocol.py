@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from kmeans_xp._backend.arrays import Array, HostArray, to_host
+from kmeans_xp._runtime.arrays import Array, HostArray, to_host
 from kmeans_xp.exceptions import NotFittedError
 
 E = TypeVar("E", bound=Exception)

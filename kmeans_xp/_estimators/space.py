@@ -5,19 +5,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kmeans_xp._backend.arrays import Array, Place
-from kmeans_xp._backend.block import Block
-from kmeans_xp._backend.metric import Metric
-from kmeans_xp._backend.plan import Plan, usable_device
-from kmeans_xp._backend.primitives.assignment import UnmeasurableError, check_and_label
-from kmeans_xp._backend.primitives.distances import distances
-from kmeans_xp._backend.primitives.sums import own_costs
-from kmeans_xp._data.checks import check_weights, safe_range
-from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.open import open_rows, plan_for
-from kmeans_xp._data.reading import Reading, Scaling
-from kmeans_xp._data.rows import Rows
+from kmeans_xp._blocks.checks import check_weights, safe_range
+from kmeans_xp._blocks.open import open_rows, plan_for
+from kmeans_xp._blocks.options import BlockOptions, Scaling
+from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._estimators.names import Names, check_columns
+from kmeans_xp._io.inputs import as_table
+from kmeans_xp._kernels.portable.assignment import UnmeasurableError, check_and_label
+from kmeans_xp._kernels.portable.distances import distances
+from kmeans_xp._kernels.portable.sums import own_costs
+from kmeans_xp._runtime.arrays import Array, ArrayDevice
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.metric import Metric
+from kmeans_xp._runtime.plan import Plan, usable_device
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Space:
 
             def measure(plan: Plan, block: Block, labels: Array) -> Array:
                 costs = own_costs(plan, block.values, metric, points, labels)
-                return plan.place.put(metric.distance(plan.xp, costs), points.dtype)
+                return plan.device.put(metric.distance(plan.xp, costs), points.dtype)
 
             if not return_distance:
                 return rows.collect(label)
@@ -64,7 +64,7 @@ class Space:
     def to_points(self, plan: Plan, centers: Array, dtype: Any) -> Array:
         """Centres in the table's units, as the primitives take them."""
         scaling = self.scaling
-        return plan.place.put(centers, dtype) if scaling is None else scaling.apply(plan, centers)
+        return plan.device.put(centers, dtype) if scaling is None else scaling.apply(plan, centers)
 
     def to_centers(self, plan: Plan, points: Array, dtype: str) -> Array:
         """The reverse of `to_points`, as a result for the user."""
@@ -86,10 +86,10 @@ class Space:
         check_columns(table, self.names, centers.shape[1], self.owner)
         weights = check_weights(weights, table.shape[0])
         with plan_for(table, centers.shape[0], usable_device(self.device), n_calls=n_calls) as plan:
-            single = table.dtype == Place.of(centers).float_name(centers) == "float32"
-            dtype = "float32" if single and self.scaling is None else plan.place.wide_name
-            reading = Reading(dtype, self.scaling, self.metric.unit, many_passes)
-            trusting = replace(reading, tasks_check=tasks_check and not self.metric.unit)
+            single = table.dtype == ArrayDevice.of(centers).float_name(centers) == "float32"
+            dtype = "float32" if single and self.scaling is None else plan.device.wide_name
+            block_options = BlockOptions(dtype, self.scaling, self.metric.unit, many_passes)
+            trusting = replace(block_options, tasks_check=tasks_check and not self.metric.unit)
             rows = open_rows(plan, table, trusting, weights)
             try:
                 yield rows, self.to_points(plan, centers, rows.dtype)
@@ -97,11 +97,11 @@ class Space:
             except UnmeasurableError:
                 pass
             # Read the table again, with the checks that name the bad cell.
-            open_rows(plan, table, reading).largest_magnitude()
+            open_rows(plan, table, block_options).largest_magnitude()
             raise ValueError(f"{table.name} changed while it was being read.")
 
 
 def _labeller(metric: Metric, points: Array) -> Callable[[Plan, Block], Array]:
     """A task that labels a block, and notices bad values."""
-    limit = safe_range(Place.of(points).float_name(points), points.shape[1])[1]
+    limit = safe_range(ArrayDevice.of(points).float_name(points), points.shape[1])[1]
     return lambda plan, block: check_and_label(plan, block.values, metric, points, limit)

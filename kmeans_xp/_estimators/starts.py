@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from kmeans_xp._arguments import check_integer
-from kmeans_xp._backend.arrays import Array
-from kmeans_xp._data.checks import check_values
-from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.table import Table
+from kmeans_xp._blocks.checks import check_values
 from kmeans_xp._estimators.names import check_columns
 from kmeans_xp._estimators.training import Training
-from kmeans_xp._solver import seeding
+from kmeans_xp._io.inputs import as_table
+from kmeans_xp._io.table import Table
+from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._solver.centers import Objective
-from kmeans_xp._solver.search import search
+from kmeans_xp._solver.init import seeding
+from kmeans_xp._solver.init.search import search
 from kmeans_xp.exceptions import warn_caller
 
 _NAMED = ("auto", "k-means++", "random", "gaussian")
@@ -84,8 +84,8 @@ def _given(training: Training, init: Any, n_clusters: int, random: np.random.Gen
             )
     if None not in (given.names, table.names) and given.names != table.names:
         raise ValueError(f"init has the columns {given.names}, but X has {table.names}.")
-    wide = training.space.to_points(plan, given.read(0, n_clusters), plan.place.wide)
-    dtype = table.dtype if training.space.scaling is None else plan.place.wide_name
+    wide = training.space.to_points(plan, given.read(0, n_clusters), plan.device.wide)
+    dtype = table.dtype if training.space.scaling is None else plan.device.wide_name
     check_values(plan, given, wide, 0, dtype, training.space.metric.unit)
     return plan.xp.astype(wide, training.rows.dtype, copy=True)
 

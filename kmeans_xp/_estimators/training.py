@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from kmeans_xp._arguments import check_choice, check_enough_rows
-from kmeans_xp._backend.arrays import Array, HostArray, to_host
-from kmeans_xp._backend.metric import EUCLIDEAN, Metric
-from kmeans_xp._data.checks import check_spread, check_weights
-from kmeans_xp._data.columns import choose_scaling, column_means
-from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.open import open_rows, plan_for
-from kmeans_xp._data.reading import Reading
-from kmeans_xp._data.rows import Rows
-from kmeans_xp._data.table import Table
+from kmeans_xp._blocks.checks import check_underflow, check_weights
+from kmeans_xp._blocks.columns import choose_scaling, column_means
+from kmeans_xp._blocks.open import open_rows, plan_for
+from kmeans_xp._blocks.options import BlockOptions
+from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._estimators.space import Space
+from kmeans_xp._io.inputs import as_table
+from kmeans_xp._io.table import Table
+from kmeans_xp._runtime.arrays import Array, HostArray, to_host
+from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._solver.partition import Partition
 
 
@@ -82,10 +82,10 @@ def open_training(
     with plan_for(table, n_clusters, device) as plan:
         scaling, dtype = None, table.dtype
         if scale is not None:
-            wide = plan.place.wide_name
-            scaling = choose_scaling(open_rows(plan, table, Reading(wide), weights), scale)
+            wide = plan.device.wide_name
+            scaling = choose_scaling(open_rows(plan, table, BlockOptions(wide), weights), scale)
             dtype = dtype if scaling is None else wide
-        reading = Reading(dtype, scaling, metric.unit, many_passes=True)
-        rows = open_rows(plan, table, reading, weights)
-        check_spread(table, rows.largest_magnitude(), dtype)
+        block_options = BlockOptions(dtype, scaling, metric.unit, many_passes=True)
+        rows = open_rows(plan, table, block_options, weights)
+        check_underflow(table, rows.largest_magnitude(), dtype)
         yield Training(table, rows, Space(metric, scaling, table.names, device, owner))

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kmeans_xp._backend.block import Block
-from kmeans_xp._data.local import LocalRows
-from kmeans_xp._data.rows import Rows
+from kmeans_xp._blocks.local import LocalRows
+from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._runtime.block import Block
 from kmeans_xp._solver.sampling import Sampler, piece_for, total_weight
 
 
@@ -37,9 +37,9 @@ class Draws:
                 yield LocalRows.of_block(rows.plan, Block(values, weights))
 
     def _block(self, count: int) -> Block:
-        rows, place = self.rows, self.rows.plan.place
+        rows, device = self.rows, self.rows.plan.device
         sampler = Sampler(rows, piece_for(rows.n_rows, count))
         numbers = sampler.draw_by_weight(np.sort(self._random.random(count)))
         values = rows.take(self._random.permutation(numbers)).values
-        weights = place.full(count, self.mean_weight, place.wide) if rows.weighted else None
+        weights = device.full(count, self.mean_weight, device.wide) if rows.weighted else None
         return Block(values, weights)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from kmeans_xp._backend.arrays import Array
-from kmeans_xp._backend.block import Block
-from kmeans_xp._backend.metric import EUCLIDEAN, Metric
-from kmeans_xp._backend.primitives.sums import SIZE, WEIGHT
+from kmeans_xp._kernels.portable.sums import SIZE, WEIGHT
+from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._solver.medians import Medians
 from kmeans_xp._solver.partition import Partition, sum_totals
 
@@ -46,8 +46,8 @@ def _unit_means(partition: Partition, without: tuple[Block, Array] | None) -> Ar
 
 def _plain_means(partition: Partition, without: tuple[Block, Array] | None) -> Array:
     rows = partition.rows
-    xp, place = rows.plan.xp, rows.plan.place
-    anchors = place.put(partition.centers, place.wide)
+    xp, device = rows.plan.xp, rows.plan.device
+    anchors = device.put(partition.centers, device.wide)
     totals = sum_totals(rows, EUCLIDEAN, anchors, partition.labels)
     weights = totals[:, WEIGHT][:, None]
     means = anchors + totals[:, :SIZE] / xp.where(weights > 0, weights, 1.0)

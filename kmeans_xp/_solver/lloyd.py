@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from kmeans_xp._backend.arrays import Array
-from kmeans_xp._data.rows import Rows
+from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._solver.centers import Objective, Update
 from kmeans_xp._solver.partition import Partition
 from kmeans_xp._solver.refill import farthest_rows
@@ -70,8 +70,8 @@ def lloyd(
 def _next_centers(partition: Partition, update: Update) -> tuple[Array, bool]:
     """The updated centres, and whether any empty cluster was refilled."""
     rows = partition.rows
-    xp, place = rows.plan.xp, rows.plan.place
-    centers = place.put(update(partition, None), rows.dtype)
+    xp, device = rows.plan.xp, rows.plan.device
+    centers = device.put(update(partition, None), rows.dtype)
     if not partition.n_empty:
         return centers, False
     empty = partition.weights == 0
@@ -81,8 +81,8 @@ def _next_centers(partition: Partition, update: Update) -> tuple[Array, bool]:
         return centers, False
     donated = rows.take(numbers)
     rest = update(partition, (donated, rows.pick(partition.labels, numbers)))
-    centers = xp.where(empty[:, None], centers, place.put(rest, rows.dtype))
-    turn = xp.cumulative_sum(xp.astype(empty, place.index)) - 1
+    centers = xp.where(empty[:, None], centers, device.put(rest, rows.dtype))
+    turn = xp.cumulative_sum(xp.astype(empty, device.index)) - 1
     filling = xp.take(partition.metric.embed(xp, donated.values), turn % len(numbers), axis=0)
     return xp.where((empty & (turn < len(numbers)))[:, None], filling, centers), True
 

@@ -8,17 +8,17 @@ of them narrows it. Between Lloyd steps the medians hardly move, so one pass mos
 import math
 from functools import partial
 
-from kmeans_xp._backend.arrays import Array
-from kmeans_xp._backend.block import Block
-from kmeans_xp._backend.plan import Plan
-from kmeans_xp._backend.primitives.medians import (
+from kmeans_xp._blocks.rows import PerBlock, Rows
+from kmeans_xp._kernels.portable.medians import (
     Brackets,
     Tally,
     cell_quantiles,
     join_tallies,
     tally,
 )
-from kmeans_xp._data.rows import Kept, Rows
+from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.partition import Partition
 
 # Up to this many values, selecting among them all beats a second pass.
@@ -52,26 +52,26 @@ class Medians:
         return self._latest[1]
 
 
-def cluster_medians(rows: Rows, labels: Kept, guesses: Array, sizes: Array) -> Array:
+def cluster_medians(rows: Rows, labels: PerBlock, guesses: Array, sizes: Array) -> Array:
     """The wide medians of clusters of these `sizes`. One without weight keeps its guess."""
     return _midpoints(rows, *_MedianSearch(rows, labels, guesses, sizes, None).run())
 
 
 def _midpoints(rows: Rows, lower: Array, upper: Array) -> Array:
-    place = rows.plan.place
-    return (place.put(lower, place.wide) + place.put(upper, place.wide)) / 2
+    device = rows.plan.device
+    return (device.put(lower, device.wide) + device.put(upper, device.wide)) / 2
 
 
 class _MedianSearch:
     """Finds both middle values of every cell. They differ only where its weight splits evenly."""
 
     def __init__(
-        self, rows: Rows, labels: Kept, centers: Array, sizes: Array, reach: Array | None
+        self, rows: Rows, labels: PerBlock, centers: Array, sizes: Array, reach: Array | None
     ) -> None:
         self._rows, self._labels, self._sizes = (
             rows,
             labels,
-            rows.plan.place.put(sizes, rows.plan.place.wide),
+            rows.plan.device.put(sizes, rows.plan.device.wide),
         )
         self._plan = rows.plan
         self._xp = xp = rows.plan.xp

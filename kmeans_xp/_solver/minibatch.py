@@ -7,13 +7,13 @@ from functools import partial, reduce
 from operator import add
 from typing import Literal, NamedTuple, TypeAlias
 
-from kmeans_xp._backend.arrays import Array
-from kmeans_xp._backend.block import Block
-from kmeans_xp._backend.metric import Metric
-from kmeans_xp._backend.plan import Plan
-from kmeans_xp._backend.primitives.assignment import State, Step, advance
-from kmeans_xp._backend.primitives.sums import COST, SIZE, WEIGHT, own_costs
-from kmeans_xp._data.rows import Kept, Rows
+from kmeans_xp._blocks.rows import PerBlock, Rows
+from kmeans_xp._kernels.portable.assignment import State, Step, assign_rows
+from kmeans_xp._kernels.portable.sums import COST, SIZE, WEIGHT, own_costs
+from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.metric import Metric
+from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.batches import Draws
 from kmeans_xp._solver.reassign import reassign_starved
 
@@ -35,7 +35,7 @@ class Batch:
     def __init__(self, rows: Rows, metric: Metric, running: Running) -> None:
         self.rows, self._metric, self._running = rows, metric, running
         self._anchors = metric.embed(rows.plan.xp, running.means)
-        self._centers = rows.plan.place.put(self._anchors, rows.dtype)
+        self._centers = rows.plan.device.put(self._anchors, rows.dtype)
         step = Step(self._centers, running.weights * 0, self._anchors)
         self._states, totals = rows.update(partial(_assign, metric, step))
         self.totals: Array = reduce(add, totals)
@@ -62,12 +62,12 @@ class Batch:
             means, weights = reassign_starved(self.rows, metric, means, weights, reassignment_ratio)
         return Running(means, weights, n_steps + 1)
 
-    def relabel(self, centers: Array) -> tuple[Kept, Array, float]:
+    def relabel(self, centers: Array) -> tuple[PerBlock, Array, float]:
         """The labels, cluster sizes and inertia at centres near the old ones. Call it once."""
         plan, metric = self.rows.plan, self._metric
-        xp, wide = plan.xp, plan.place.wide
-        moves = metric.embed(xp, plan.place.put(centers, wide))
-        moves = moves - metric.embed(xp, plan.place.put(self._centers, wide))
+        xp, wide = plan.xp, plan.device.wide
+        moves = metric.embed(xp, plan.device.put(centers, wide))
+        moves = moves - metric.embed(xp, plan.device.put(self._centers, wide))
         step = Step(centers, xp.sqrt(xp.vecdot(moves, moves)), self._anchors)
         labels, found = self.rows.update(partial(_relabel, metric, step), self._states)
         sizes = reduce(add, [change for change, _ in found], self.totals[:, SIZE])
@@ -75,14 +75,14 @@ class Batch:
 
 
 def _assign(metric: Metric, step: Step, plan: Plan, block: Block) -> tuple[State, Array]:
-    state, changes = advance(plan, block, metric, step, None)
+    state, changes = assign_rows(plan, block, metric, step, None)
     return state, changes.totals
 
 
 def _relabel(
     metric: Metric, step: Step, plan: Plan, block: Block, state: State
 ) -> tuple[Array, tuple[Array, float]]:
-    state, changes = advance(plan, block, metric, step, state)
+    state, changes = assign_rows(plan, block, metric, step, state)
     costs = own_costs(plan, block.values, metric, step.centers, state.labels)
     cost = plan.xp.sum(costs) if block.weights is None else costs @ block.weights
     return state.labels, (changes.totals[:, SIZE], float(cost))

@@ -3,19 +3,19 @@
 from functools import partial, reduce
 from operator import add
 
-from kmeans_xp._backend.arrays import Array
-from kmeans_xp._backend.block import Block
-from kmeans_xp._backend.metric import Metric
-from kmeans_xp._backend.plan import Plan
-from kmeans_xp._backend.primitives.assignment import Changes, State, Step, advance
-from kmeans_xp._backend.primitives.sums import COST, SIZE, WEIGHT, cluster_totals
-from kmeans_xp._data.rows import Kept, Rows
+from kmeans_xp._blocks.rows import PerBlock, Rows
+from kmeans_xp._kernels.portable.assignment import Changes, State, Step, assign_rows
+from kmeans_xp._kernels.portable.sums import COST, SIZE, WEIGHT, cluster_totals
+from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.metric import Metric
+from kmeans_xp._runtime.plan import Plan
 
 # Each recount gains all the digits of a float, so this covers its whole range.
 _MOST_RECOUNTS = 24
 
 
-def sum_totals(rows: Rows, metric: Metric, anchors: Array, labels: Kept) -> Array:
+def sum_totals(rows: Rows, metric: Metric, anchors: Array, labels: PerBlock) -> Array:
     """`cluster_totals` over all blocks."""
 
     def of_block(plan: Plan, block: Block, block_labels: Array) -> Array:
@@ -44,7 +44,7 @@ class Partition:
 
     def __init__(self, rows: Rows, metric: Metric, centers: Array) -> None:
         self.rows, self.metric, self.centers = rows, metric, centers
-        self._xp, self._place = rows.plan.xp, rows.plan.place
+        self._xp, self._place = rows.plan.xp, rows.plan.device
         self._eps = float(self._xp.finfo(self._place.wide).eps)
         self.points = self._embed(centers)
         """The centres, wide and embedded."""
@@ -54,7 +54,7 @@ class Partition:
         self._accept(changes)
 
     @property
-    def labels(self) -> Kept:
+    def labels(self) -> PerBlock:
         return self.rows.derive(_labels_of, self._states)
 
     @property
@@ -110,7 +110,7 @@ class Partition:
         # No recount can bring a row's cost below the rounding of its anchor.
         self._least_cost = self._xp.vecdot(anchors, anchors) * self._eps**2
 
-    def _advance(self, movement: Array, *states: Kept) -> Array:
+    def _advance(self, movement: Array, *states: PerBlock) -> Array:
         task = partial(_advance_block, self.metric, Step(self.centers, movement, self._anchors))
         self._states, changes = self.rows.update(task, *states)
         self.n_changed = sum(change.n_changed for change in changes)
@@ -152,7 +152,7 @@ class Partition:
 def _advance_block(
     metric: Metric, step: Step, plan: Plan, block: Block, state: State | None = None
 ) -> tuple[State, Changes]:
-    return advance(plan, block, metric, step, state)
+    return assign_rows(plan, block, metric, step, state)
 
 
 def _labels_of(plan: Plan, state: State) -> Array:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmeans_xp._backend.arrays import Array, HostArray, to_host
-from kmeans_xp._backend.metric import EUCLIDEAN, Metric
-from kmeans_xp._backend.primitives.distances import two_nearest
-from kmeans_xp._data.rows import Rows
+from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._kernels.portable.distances import two_nearest
+from kmeans_xp._runtime.arrays import Array, HostArray, to_host
+from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._solver.partition import Partition
 from kmeans_xp._solver.refill import farthest_rows
 
@@ -29,10 +29,10 @@ def reassign_starved(
     starved = np.flatnonzero(held < ratio * held.max())
     if not len(starved) or len(held) == 1:
         return means, weights
-    xp, place = plan.xp, plan.place
-    gaps = two_nearest(plan, place.take_rows(means, starved), EUCLIDEAN, means)[2]
+    xp, device = plan.xp, plan.device
+    gaps = two_nearest(plan, device.take_rows(means, starved), EUCLIDEAN, means)[2]
     least_losses = held[starved] * to_host(gaps) / 2
-    partition = Partition(batch, metric, place.put(metric.embed(xp, means), batch.dtype))
+    partition = Partition(batch, metric, device.put(metric.embed(xp, means), batch.dtype))
     gains = _split_gains(partition, held.sum())
     cheapest = starved[np.argsort(least_losses, stable=True)]
     cheapest = cheapest[: np.count_nonzero(least_losses < gains.max())]
@@ -42,7 +42,7 @@ def reassign_starved(
     if not len(numbers):
         return means, weights
     hosts = to_host(batch.pick(partition.labels, numbers))
-    targets = to_host(metric.embed(xp, place.put(batch.take(numbers).values, place.wide)))
+    targets = to_host(metric.embed(xp, device.put(batch.take(numbers).values, device.wide)))
     clusters = _Clusters(to_host(means).astype(np.float64), held)
     waiting = deque(cheapest.tolist())
     for host, target in zip(hosts.tolist(), targets, strict=True):
@@ -52,7 +52,7 @@ def reassign_starved(
             clusters.merge(cluster, neighbour)
             clusters.split(host, cluster, target)
             gains[host], gains[cluster] = gains[host] / 2, 0
-    return place.put(clusters.means, place.wide), place.put(clusters.weights, place.wide)
+    return device.put(clusters.means, device.wide), device.put(clusters.weights, device.wide)
 
 
 @dataclass(frozen=True)

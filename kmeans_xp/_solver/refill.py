@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from kmeans_xp._backend.arrays import Array, HostArray, to_host
-from kmeans_xp._backend.block import Block
-from kmeans_xp._backend.plan import Plan
-from kmeans_xp._backend.primitives.sums import own_costs
+from kmeans_xp._kernels.portable.sums import own_costs
+from kmeans_xp._runtime.arrays import Array, HostArray, to_host
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.partition import Partition
 
 _CANDIDATES_PER_CLUSTER = 64
@@ -25,7 +25,7 @@ def farthest_rows(partition: Partition, centers: Array, count: int) -> HostArray
             costs = xp.where(block.weights > 0, costs, 0.0)
         # The maxima of many interleaved sets of rows stand in for a sort.
         width = min(costs.shape[0], _CANDIDATES_PER_CLUSTER * count)
-        padding = plan.place.full(-costs.shape[0] % width, 0, costs.dtype)
+        padding = plan.device.full(-costs.shape[0] % width, 0, costs.dtype)
         folded = xp.reshape(xp.concat([costs, padding]), (-1, width))
         numbers = to_host(xp.argmax(folded, axis=0)).astype(np.int64) * width + np.arange(width)
         return to_host(xp.max(folded, axis=0)), block.start + numbers

@@ -11,11 +11,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from kmeans_xp._backend.arrays import Array, HostArray, to_host
-from kmeans_xp._backend.block import Block
-from kmeans_xp._backend.plan import Plan
-from kmeans_xp._backend.primitives.distances import PIECE, piece_sums
-from kmeans_xp._data.rows import Kept, Rows
+from kmeans_xp._blocks.rows import PerBlock, Rows
+from kmeans_xp._kernels.portable.distances import PIECE, piece_sums
+from kmeans_xp._runtime.arrays import Array, HostArray, to_host
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.plan import Plan
 
 _BELOW_ONE = 1 - 2.0**-50
 
@@ -57,7 +57,7 @@ class Sampler:
         targets = running[:, -1] * np.maximum(shares * _BELOW_ONE, 0)
         return np.asarray(starts + (running > targets[:, None]).argmax(axis=1))
 
-    def draw_kept(self, masses: Kept, sums: list[Array], uniforms: HostArray) -> HostArray:
+    def draw_kept(self, masses: PerBlock, sums: list[Array], uniforms: HostArray) -> HostArray:
         """`draw`, for masses kept beside the blocks; `sums` holds each block's `piece_sums`."""
         piece_masses = np.concatenate([to_host(block_sums) for block_sums in sums])
         return self.draw(piece_masses, lambda numbers: self._rows.pick(masses, numbers), uniforms)
@@ -101,7 +101,7 @@ def _weights(taken: HostArray, piece: int, plan: Plan, block: Block) -> tuple[Ar
     xp = plan.xp
     masses: Array = block.weights
     if len(taken):
-        numbers, gone = plan.place.arange(masses.shape[0]) + block.start, plan.place.put(taken)
+        numbers, gone = plan.device.arange(masses.shape[0]) + block.start, plan.device.put(taken)
         next_gone = xp.take(gone, xp.searchsorted(gone, numbers) % len(taken))
         masses = xp.where(next_gone == numbers, 0.0, masses)
     return masses, piece_sums(plan, masses, piece)

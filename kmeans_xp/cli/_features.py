@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeans_xp._data.table import ArrayTable
+from kmeans_xp._io.table import ArrayTable
 from kmeans_xp.cli._roles import Roles
 from kmeans_xp.cli._spool import stack
 from kmeans_xp.cli._table import Table

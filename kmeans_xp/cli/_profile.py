@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from kmeans_xp._describe import SAMPLE_SIZE, Profile, Summary, summarise
 from kmeans_xp.cli._column import Column, as_text
 from kmeans_xp.cli._numbers import is_missing
 from kmeans_xp.cli._table import Table
+from kmeans_xp.report._describe import SAMPLE_SIZE, Profile, Summary, summarise
 
 
 def profile_table(table: Table) -> Profile:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from kmeans_xp._backend.threads import Workers, default_thread_count
+from kmeans_xp._runtime.threads import Workers, default_thread_count
 from kmeans_xp.cli._column import Cell, Column, numbers_or_text
 from kmeans_xp.cli._numbers import parse
 from kmeans_xp.cli._sources import ReadOptions, Source, open_source

@@ -1,6 +1,5 @@
 """Scores of a clustering, for any table that `KMeans` takes and labels of any type."""
 
-from kmeans_xp._solver.silhouette_estimate import SilhouetteEstimate
 from kmeans_xp.metrics._agreement import (
     adjusted_rand_score,
     clustering_error,
@@ -8,6 +7,7 @@ from kmeans_xp.metrics._agreement import (
     purity,
 )
 from kmeans_xp.metrics._silhouette import silhouette_estimate, silhouette_samples, silhouette_score
+from kmeans_xp.metrics._silhouette_estimate import SilhouetteEstimate
 from kmeans_xp.metrics._spread import (
     calinski_harabasz_score,
     davies_bouldin_score,

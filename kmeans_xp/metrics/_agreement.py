@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeans_xp._backend.arrays import HOST, HostArray, Place, to_host
-from kmeans_xp._data.labels import Coded, encode
+from kmeans_xp._io.labels import Coded, encode
+from kmeans_xp._runtime.arrays import HOST, ArrayDevice, HostArray, to_host
 
 
 class _Crossing(NamedTuple):
@@ -30,14 +30,14 @@ def _cross(truth: Any, labels: Any) -> _Crossing:
     n_known, n_found = known.codes.shape[0], found.codes.shape[0]
     if n_known != n_found:
         raise ValueError(f"truth has {n_known} labels, but labels has {n_found}.")
-    place, n_classes = Place.of(found.codes), len(known.counts)
+    device, n_classes = ArrayDevice.of(found.codes), len(known.counts)
     n_cells = n_classes * len(found.counts)
-    if n_cells >= 2**31 or Place.of(known.codes) != place:
-        place = HOST
-    dtype = place.xp.int32 if n_cells < 2**31 else place.xp.int64
-    with place.active():
-        numbers = place.put(found.codes, dtype) * n_classes + place.put(known.codes, dtype)
-        cells, counts = map(to_host, place.xp.unique_counts(numbers))
+    if n_cells >= 2**31 or ArrayDevice.of(known.codes) != device:
+        device = HOST
+    dtype = device.xp.int32 if n_cells < 2**31 else device.xp.int64
+    with device.active():
+        numbers = device.put(found.codes, dtype) * n_classes + device.put(known.codes, dtype)
+        cells, counts = map(to_host, device.xp.unique_counts(numbers))
     return _Crossing(known, found, cells % n_classes, cells // n_classes, counts.astype(np.int64))
 
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kmeans_xp._backend.metric import EUCLIDEAN, Metric
-from kmeans_xp._data.checks import check_spread, check_weights
-from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.labels import encode
-from kmeans_xp._data.open import open_rows, plan_for
-from kmeans_xp._data.reading import Reading
-from kmeans_xp._data.rows import Rows
-from kmeans_xp._solver.scatter import Labelling
+from kmeans_xp._blocks.checks import check_underflow, check_weights
+from kmeans_xp._blocks.open import open_rows, plan_for
+from kmeans_xp._blocks.options import BlockOptions
+from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._io.inputs import as_table
+from kmeans_xp._io.labels import encode
+from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
+from kmeans_xp.metrics._scatter import Labelling
 
 
 @contextmanager
@@ -25,11 +25,11 @@ def open_labelled(
         raise ValueError(f"X has {n_rows} rows, but there are {coded.codes.shape[0]} labels.")
     weights = check_weights(weights, n_rows)
     with plan_for(table, n_rows // 2 if pairs else len(coded.counts)) as plan:
-        rows = open_rows(plan, table, Reading(table.dtype, None, metric.unit, True), weights)
+        rows = open_rows(plan, table, BlockOptions(table.dtype, None, metric.unit, True), weights)
         if pairs:  # They take long, so bad rows are refused first. Other scores check as they read.
-            check_spread(table, rows.largest_magnitude(), table.dtype)
+            check_underflow(table, rows.largest_magnitude(), table.dtype)
         yield rows, Labelling(rows.split(coded.codes), coded.counts)
-        check_spread(table, rows.largest_magnitude(), table.dtype)
+        check_underflow(table, rows.largest_magnitude(), table.dtype)
 
 
 def check_comparable(labelling: Labelling) -> None:

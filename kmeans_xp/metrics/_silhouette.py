@@ -3,11 +3,11 @@
 from typing import Any
 
 from kmeans_xp._arguments import Seed, as_generator, check_integer
-from kmeans_xp._backend.arrays import Array
-from kmeans_xp._backend.metric import find_metric
-from kmeans_xp._solver.silhouette import mean_silhouettes, silhouettes
-from kmeans_xp._solver.silhouette_estimate import SilhouetteEstimate, estimate_silhouettes
+from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._runtime.metric import find_metric
 from kmeans_xp.metrics._inputs import check_comparable, open_labelled
+from kmeans_xp.metrics._silhouette_estimate import SilhouetteEstimate, estimate_silhouettes
+from kmeans_xp.metrics._silhouette_sums import mean_silhouettes, silhouettes
 
 
 def silhouette_samples(X: Any, labels: Any, *, metric: str = "euclidean") -> Array:
@@ -35,8 +35,8 @@ def silhouette_samples(X: Any, labels: Any, *, metric: str = "euclidean") -> Arr
     chosen = find_metric(metric)
     with open_labelled(X, labels, chosen, pairs=True) as (rows, labelling):
         check_comparable(labelling)
-        place, batches = rows.plan.place, silhouettes(rows, chosen, [labelling])
-        found = place.join((place.put(batch[:, 0], rows.dtype) for batch in batches), rows.n_rows)
+        device, batches = rows.plan.device, silhouettes(rows, chosen, [labelling])
+        found = device.join((device.put(batch[:, 0], rows.dtype) for batch in batches), rows.n_rows)
         return rows.join(rows.split(found))
 
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from kmeans_xp._backend.metric import find_metric
-from kmeans_xp._data.checks import check_spread, check_values, check_weights
-from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.open import open_rows, plan_for
-from kmeans_xp._data.reading import Reading
-from kmeans_xp._solver import scatter
+from kmeans_xp._blocks.checks import check_underflow, check_values, check_weights
+from kmeans_xp._blocks.open import open_rows, plan_for
+from kmeans_xp._blocks.options import BlockOptions
+from kmeans_xp._io.inputs import as_table
+from kmeans_xp._runtime.metric import find_metric
+from kmeans_xp.metrics import _scatter as scatter
 from kmeans_xp.metrics._inputs import check_comparable, open_labelled
 
 
@@ -79,13 +79,13 @@ def distortion(
         raise ValueError(f"centers has the columns {given.names}, but X has {table.names}.")
     weights = check_weights(sample_weight, table.shape[0])
     with plan_for(table, given.shape[0]) as plan:
-        dtype = "float32" if table.dtype == given.dtype == "float32" else plan.place.wide_name
-        reading = Reading(dtype, directions=chosen.unit)
+        dtype = "float32" if table.dtype == given.dtype == "float32" else plan.device.wide_name
+        reading = BlockOptions(dtype, directions=chosen.unit)
         points = reading.prepare(plan, given.read(0, given.shape[0]), by_rows=True)
         largest = check_values(plan, given, points, 0, dtype, chosen.unit)
         rows = open_rows(plan, table, reading, weights)
         found = scatter.mean_distance(rows, chosen, points)
-        check_spread(table, max(largest, rows.largest_magnitude()), dtype)
+        check_underflow(table, max(largest, rows.largest_magnitude()), dtype)
         return found
 
 

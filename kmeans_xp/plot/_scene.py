@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeans_xp._backend.arrays import to_host
-from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.table import ArrayTable
+from kmeans_xp._io.inputs import as_table
+from kmeans_xp._io.table import ArrayTable
+from kmeans_xp._runtime.arrays import to_host
 from kmeans_xp.plot._style import feature_names
 
 Floats = NDArray[np.float64]

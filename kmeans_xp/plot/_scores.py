@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeans_xp._backend.arrays import to_host
-from kmeans_xp._data.labels import encode
 from kmeans_xp._extras import require
+from kmeans_xp._io.labels import encode
+from kmeans_xp._runtime.arrays import to_host
 from kmeans_xp._text import format_alike
 from kmeans_xp.metrics import silhouette_samples
 from kmeans_xp.plot._style import (

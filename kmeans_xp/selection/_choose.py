@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from kmeans_xp._arguments import Seed, as_generator, check_choice, check_enough_rows, check_integer
-from kmeans_xp._backend.metric import EUCLIDEAN
-from kmeans_xp._data.inputs import as_table
 from kmeans_xp._estimators.kmeans import KMeans
 from kmeans_xp._estimators.progress import progress_bar
 from kmeans_xp._estimators.training import open_training
+from kmeans_xp._io.inputs import as_table
+from kmeans_xp._runtime.metric import EUCLIDEAN
 from kmeans_xp.selection._fits import fit_each
 from kmeans_xp.selection._reference import is_clustered
 from kmeans_xp.selection._scores import score_models

@@ -5,12 +5,12 @@ from copy import copy
 
 import numpy as np
 
-from kmeans_xp._backend.arrays import Array
 from kmeans_xp._estimators.kmeans import KMeans
 from kmeans_xp._estimators.starts import count_starts, draw_start
 from kmeans_xp._estimators.training import Training
+from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._solver.centers import Objective
-from kmeans_xp._solver.sweep import extend, search_each
+from kmeans_xp._solver.init.sweep import extend, search_each
 
 
 def fit_each(

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kmeans_xp._backend.arrays import HostArray, to_host
-from kmeans_xp._backend.block import Block
-from kmeans_xp._backend.metric import EUCLIDEAN, Metric
-from kmeans_xp._data.local import LocalRows
-from kmeans_xp._data.rows import Rows
+from kmeans_xp._blocks.local import LocalRows
+from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._runtime.arrays import HostArray, to_host
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._solver.centers import Objective
+from kmeans_xp._solver.init.search import search
 from kmeans_xp._solver.lloyd import lloyd
-from kmeans_xp._solver.search import search
 
 # The covariance comes from a sample, as large as a quick decomposition allows.
 _SHAPE_ROWS = 512, 16_384
@@ -54,7 +54,7 @@ def is_clustered(
         odds, is_close = inertias[k] / (inertias[1] - inertias[k]), False
         for _ in range(_MOST_DRAWS):
             for cloud in shape.clouds(size, random):
-                block = Block(rows.plan.place.put(cloud, rows.dtype))
+                block = Block(rows.plan.device.put(cloud, rows.dtype))
                 reference = LocalRows.of_block(rows.plan, block)
                 whole, left = (_inertia(reference, objective, count, random) for count in (1, k))
                 if left < margin * odds * (whole - left):

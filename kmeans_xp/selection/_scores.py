@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from kmeans_xp._backend.arrays import HostArray, to_host
-from kmeans_xp._backend.metric import Metric
-from kmeans_xp._backend.plan import pass_work
-from kmeans_xp._data.rows import Rows
+from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._estimators.kmeans import KMeans
 from kmeans_xp._estimators.training import Training
-from kmeans_xp._solver import scatter
-from kmeans_xp._solver.scatter import Labelling
-from kmeans_xp._solver.silhouette_estimate import estimate_silhouettes, is_exact
+from kmeans_xp._runtime.arrays import HostArray, to_host
+from kmeans_xp._runtime.metric import Metric
+from kmeans_xp._runtime.plan import pass_work
+from kmeans_xp.metrics import _scatter as scatter
+from kmeans_xp.metrics._scatter import Labelling
+from kmeans_xp.metrics._silhouette_estimate import estimate_silhouettes, is_exact
 
 # What silhouette="auto" may spend: about a second on two cores.
 _SILHOUETTE_WORK = 3 * 10**10

@@ -3,8 +3,8 @@
 import html
 from dataclasses import dataclass
 
-from kmeans_xp._backend.arrays import HostArray
 from kmeans_xp._estimators.kmeans import KMeans
+from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._text import format_cell, html_table, text_table
 
 _HEADINGS = {

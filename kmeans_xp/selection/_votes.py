@@ -4,7 +4,7 @@ from statistics import mode
 
 import numpy as np
 
-from kmeans_xp._backend.arrays import HostArray
+from kmeans_xp._runtime.arrays import HostArray
 
 Votes = dict[str, int | None]
 

@@ -27,12 +27,12 @@ def backend_test_files():
 def main():
     if missing := [name for name in NEEDED if not find_spec(name)]:
         sys.exit(f"These packages are missing: {', '.join(missing)}")
-    from kmeans_xp._backend.cuda import card
-    from kmeans_xp._backend.threads import default_thread_count
+    from kmeans_xp._runtime import cuda
+    from kmeans_xp._runtime.threads import default_thread_count
 
     try:
-        card.find_card(None)
-    except card.NoCardError as error:
+        cuda.find_gpu(None)
+    except cuda.NoGpuError as error:
         sys.exit(str(error))
     tests = ["pytest", "-q", "--tb=short", "-rfEs", "--only-backend-tests", *backend_test_files()]
     tests += ["--backends=cupy-portable,cupy-fused", "--continue-on-collection-errors"]

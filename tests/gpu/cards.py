@@ -8,16 +8,15 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from kmeans_xp._backend import devices
-from kmeans_xp._backend.cuda import card
+from kmeans_xp._runtime import cuda, devices
 
 
-class RealCard:
+class RealGpu:
     """Allocates from a fresh pool, whose limit stands for the size of the card."""
 
-    def __init__(self, place, patch):
+    def __init__(self, device, patch):
         self._cupy = cupy = import_module("cupy")
-        self.place, self._pool = place, cupy.cuda.MemoryPool()
+        self.device, self._pool = device, cupy.cuda.MemoryPool()
         self._allocator = cupy.cuda.get_allocator()
         cupy.cuda.set_allocator(self._pool.malloc)
         patch.setattr(cupy, "get_default_memory_pool", lambda: self._pool)
@@ -34,39 +33,39 @@ class RealCard:
         self._cupy.cuda.set_allocator(self._allocator)
 
 
-class SimulatedCard:
+class SimulatedGpu:
     """array-api-strict's `device1`, with a size, behind the few CUDA calls that `card` makes.
 
     Its arrays are counted as they are made and freed, so a `MemoryError` arises where a card would
     raise one. A copy from a pinned buffer happens only when it is waited for.
     """
 
-    def __init__(self, place, patch):
-        self.place, self.capacity, self.n_waits, self.bytes_to_host = place, 2**30, 0, 0
+    def __init__(self, device, patch):
+        self.device, self.capacity, self.n_waits, self.bytes_to_host = device, 2**30, 0, 0
         self.driver_version, self.n_cards = 13000, 1
         self._sizes, self._lock = {}, threading.RLock()
         self._used = 0
-        self._array_type = type(place.arange(1))
+        self._array_type = type(device.arange(1))
         self._count_memory(patch)
         self._count_waits(patch)
         self.cupy = self._cupy()
         modules = {"cupy": self.cupy, "cupyx": SimpleNamespace(empty_pinned=np.empty)}
-        patch.setattr(card, "_module", modules.__getitem__)
+        patch.setattr(cuda, "_module", modules.__getitem__)
         patch.setattr(self._array_type, "set", _queue_copy, raising=False)
-        patch.setattr(devices, "device_memory", lambda at: devices.Memory(*card.card_memory(at)))
-        card._working_card.cache_clear()
+        patch.setattr(devices, "device_memory", lambda at: devices.Memory(*cuda.gpu_memory(at)))
+        cuda._working_gpu.cache_clear()
 
     def resize(self, n_bytes):
         self.capacity = n_bytes
 
     def occupy(self, leaving):
-        return self.place.full(self.capacity - self._used - leaving, 0, self.place.xp.uint8)
+        return self.device.full(self.capacity - self._used - leaving, 0, self.device.xp.uint8)
 
     def close(self):
-        card._working_card.cache_clear()
+        cuda._working_gpu.cache_clear()
 
     def _cupy(self):
-        place = self.place
+        device = self.device
         runtime = SimpleNamespace(
             CUDARuntimeError=RuntimeError,
             driverGetVersion=lambda: self.driver_version,
@@ -80,9 +79,9 @@ class SimulatedCard:
                 runtime=runtime, Device=nullcontext, Stream=_Stream, get_current_stream=_Stream
             ),
             get_default_memory_pool=lambda: pool,
-            empty=lambda shape, dtype: place.full(shape, np.nan, getattr(place.xp, dtype)),
-            ones=lambda shape: place.full(shape, 1, place.wide),
-            sum=place.xp.sum,
+            empty=lambda shape, dtype: device.full(shape, np.nan, getattr(device.xp, dtype)),
+            ones=lambda shape: device.full(shape, 1, device.wide),
+            sum=device.xp.sum,
         )
 
     def _count_cards(self):
@@ -91,11 +90,11 @@ class SimulatedCard:
         return self.n_cards
 
     def _count_memory(self, patch):
-        xp, new, asarray = self.place.xp, self._array_type._new, self.place.xp.asarray
+        xp, new, asarray = self.device.xp, self._array_type._new, self.device.xp.asarray
 
         def counted_new(cells, /, device):
             array = new(cells, device=device)
-            if device == self.place.device:
+            if device == self.device.handle:
                 owner = array._array
                 self._allocate(owner.base if isinstance(owner.base, np.ndarray) else owner)
             return array
@@ -132,7 +131,7 @@ class SimulatedCard:
             patch.setattr(owner, name, counted)
 
         def has_mask(array, key, *value):
-            return isinstance(key, self._array_type) and key.dtype == self.place.xp.bool
+            return isinstance(key, self._array_type) and key.dtype == self.device.xp.bool
 
         def download(array, **options):
             self.bytes_to_host += array._array.nbytes
@@ -144,7 +143,7 @@ class SimulatedCard:
         for name in ("__getitem__", "__setitem__"):
             count(self._array_type, name, has_mask)
         for name in ("nonzero", "unique_values", "unique_counts", "unique_inverse"):
-            count(self.place.xp, name)
+            count(self.device.xp, name)
 
 
 class _Stream:

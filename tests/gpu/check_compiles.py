@@ -11,12 +11,13 @@ import pytest
 import triton
 
 from kmeans_xp import config_context
-from kmeans_xp._backend.block import Block
-from kmeans_xp._backend.cuda import card, launch
-from kmeans_xp._backend.metric import find_metric
-from kmeans_xp._backend.plan import make_plan
-from kmeans_xp._backend.primitives.assignment import State, Step, advance
-from tests.gpu.interpreter import PLACE, stand_in_for_a_card
+from kmeans_xp._kernels.portable.assignment import State, Step, assign_rows
+from kmeans_xp._kernels.triton import launch
+from kmeans_xp._runtime import cuda
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.metric import find_metric
+from kmeans_xp._runtime.plan import make_plan
+from tests.gpu.interpreter import DEVICE, stand_in_for_a_gpu
 
 # What the smallest cards of compute capability 8 give one block of threads.
 MOST_SHARED_BYTES = 99 * 1024
@@ -67,15 +68,15 @@ def test_a_pass_compiles(monkeypatch, capability, case):
         functions.append(CheckedFunction(*arguments))
         return functions[-1]
 
-    stand_in_for_a_card(monkeypatch, capability)
-    monkeypatch.setattr(card, "load_function", load_function)
-    monkeypatch.setattr(PLACE.xp, "empty", PLACE.xp.zeros)  # Nothing runs, so nothing is written.
+    stand_in_for_a_gpu(monkeypatch, capability)
+    monkeypatch.setattr(cuda, "load_function", load_function)
+    monkeypatch.setattr(DEVICE.xp, "empty", DEVICE.xp.zeros)  # Nothing runs, so nothing is written.
     launch._loaded.cache_clear()
-    values = PLACE.put(np.ones((1025, n_features), dtype, order))
-    block = Block(values, PLACE.put(np.ones(1025)) if weighted else None)
-    anchors = PLACE.put(np.ones((n_clusters, n_features)))
+    values = DEVICE.put(np.ones((1025, n_features), dtype, order))
+    block = Block(values, DEVICE.put(np.ones(1025)) if weighted else None)
+    anchors = DEVICE.put(np.ones((n_clusters, n_features)))
     step = Step(values[:n_clusters, :], anchors[:, 0], anchors)
-    with config_context(kernels="fused"), make_plan(PLACE, 0) as plan:
-        state, _ = advance(plan, block, find_metric(metric), step, None)
-        advance(plan, block, find_metric(metric), step, State(state.labels + 1))
+    with config_context(kernels="fused"), make_plan(DEVICE, 0) as plan:
+        state, _ = assign_rows(plan, block, find_metric(metric), step, None)
+        assign_rows(plan, block, find_metric(metric), step, State(state.labels + 1))
     assert {"label_by_differences", "_sum_clusters"} <= {function.name for function in functions}

@@ -18,12 +18,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from kmeans_xp._backend.arrays import Place
-from kmeans_xp._backend.cuda import card, namespace
+from kmeans_xp._runtime import cuda
+from kmeans_xp._runtime import cupy_namespace as namespace
+from kmeans_xp._runtime.arrays import ArrayDevice
 
 ROOT = Path(__file__).parents[2]
 SOURCES = [*ROOT.glob("kmeans_xp/**/*.py"), ROOT / "benchmarks/gpu.py", ROOT / "tests/gpu/cards.py"]
-CUDA_SOURCES = [*ROOT.glob("kmeans_xp/_backend/cuda/*.py"), *SOURCES[-2:]]
+CUDA_SOURCES = [*ROOT.glob("kmeans_xp/_kernels/triton/*.py"), *SOURCES[-2:]]
 
 
 # What a variable of each name holds, wherever CUDA is called.
@@ -105,22 +106,22 @@ def test_calls_on_what_cupy_returns():
 
 
 def test_a_place_on_a_card():
-    place = Place("array_api_compat.cupy", cupy.cuda.Device(1))
-    assert (place.library, place.device_name, place.on_host) == ("cupy", "cuda:1", False)
-    assert (place.xp, place.wide, place.index) == (namespace, np.float64, np.int64)
-    assert place.active() == cupy.cuda.Device(1)
-    assert {place: 1}[pickle.loads(pickle.dumps(place))]
+    device = ArrayDevice("array_api_compat.cupy", cupy.cuda.Device(1))
+    assert (device.library, device.name, device.on_host) == ("cupy", "cuda:1", False)
+    assert (device.xp, device.wide, device.index) == (namespace, np.float64, np.int64)
+    assert device.active() == cupy.cuda.Device(1)
+    assert {device: 1}[pickle.loads(pickle.dumps(device))]
 
 
 def test_tf32_is_noticed(monkeypatch):
-    anywhere = Place.of(np.ones(1))
-    assert not card.rounds_products(anywhere)
+    anywhere = ArrayDevice.of(np.ones(1))
+    assert not cuda.rounds_products(anywhere)
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
-    assert card.rounds_products(anywhere)
+    assert cuda.rounds_products(anywhere)
     monkeypatch.undo()
     linalg = cupy._core._routines_linalg
     cupy._core.set_compute_type(cupy.float32, linalg.COMPUTE_TYPE_FP16)  # TF32 asks the card.
-    assert card.rounds_products(anywhere)
+    assert cuda.rounds_products(anywhere)
     cupy._core.set_compute_type(cupy.float32, linalg.COMPUTE_TYPE_DEFAULT)
 
 

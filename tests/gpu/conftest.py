@@ -3,7 +3,7 @@
 import pytest
 
 from tests.backends import BACKENDS
-from tests.gpu.cards import RealCard, SimulatedCard
+from tests.gpu.cards import RealGpu, SimulatedGpu
 
 # A test that takes one of these fixtures exists only for the backends that can serve it.
 _SERVED_BY = {
@@ -22,15 +22,15 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def gpu(backend, monkeypatch):
-    kind = RealCard if backend.place.library == "cupy" else SimulatedCard
-    card = kind(backend.place, monkeypatch)
+    kind = RealGpu if backend.device.library == "cupy" else SimulatedGpu
+    card = kind(backend.device, monkeypatch)
     yield card
     card.close()
 
 
 @pytest.fixture
 def simulated(monkeypatch):
-    card = SimulatedCard(BACKENDS["strict-device1"]().place, monkeypatch)
+    card = SimulatedGpu(BACKENDS["strict-device1"]().device, monkeypatch)
     yield card
     card.close()
 
@@ -38,7 +38,7 @@ def simulated(monkeypatch):
 @pytest.fixture
 def launches(backend, monkeypatch):
     """The names of the Triton kernels that have been launched."""
-    from kmeans_xp._backend.cuda import launch
+    from kmeans_xp._kernels.triton import launch
 
     names, load = [], launch._loaded
 

@@ -14,26 +14,25 @@ import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
 
-from kmeans_xp._backend import plan
-from kmeans_xp._backend.arrays import Place
-from kmeans_xp._backend.cuda import card
+from kmeans_xp._runtime import cuda, plan
+from kmeans_xp._runtime.arrays import ArrayDevice
 
-PLACE = Place.of(strict.ones(1, device=strict.Device("device2")))
+DEVICE = ArrayDevice.of(strict.ones(1, device=strict.Device("device2")))
 
 
-def stand_in_for_a_card(patch, capability=90):
+def stand_in_for_a_gpu(patch, capability=90):
     """Let `kernels="fused"` pick the Triton twins on PLACE."""
 
     def layout_of(array):
-        assert Place.of(array) == PLACE
+        assert ArrayDevice.of(array) == DEVICE
         cells = array._array
         strides = tuple(step // cells.itemsize for step in cells.strides)
-        return card.Layout(cells.ctypes.data, cells.dtype.name, strides)
+        return cuda.Layout(cells.ctypes.data, cells.dtype.name, strides)
 
     choose = plan._device_kernels
-    patch.setattr(plan, "_device_kernels", lambda at: "cuda" if at == PLACE else choose(at))
-    patch.setattr(card, "layout_of", layout_of)
-    patch.setattr(card, "identity", lambda place: (0, capability))
+    patch.setattr(plan, "_device_kernels", lambda at: "triton" if at == DEVICE else choose(at))
+    patch.setattr(cuda, "layout_of", layout_of)
+    patch.setattr(cuda, "identity", lambda device: (0, capability))
 
 
 @cache
@@ -42,13 +41,13 @@ def install():
     assert "triton" not in sys.modules, "the interpreter needs a process of its own"
     patch = pytest.MonkeyPatch()
     patch.setenv("TRITON_INTERPRET", "1")
-    from kmeans_xp._backend.cuda import launch
+    from kmeans_xp._kernels.triton import launch
 
-    stand_in_for_a_card(patch)
+    stand_in_for_a_gpu(patch)
     patch.setattr(launch, "_loaded", Interpreter(patch).load)
     for name in ("empty", "empty_like"):
         patch.setattr(strict, name, _with_rubbish(getattr(strict, name)))
-    return PLACE
+    return DEVICE
 
 
 def _with_rubbish(make):

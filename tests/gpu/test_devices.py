@@ -11,16 +11,16 @@ from numpy.testing import assert_array_equal
 
 import kmeans_xp
 from kmeans_xp import KMeans, config_context, metrics
-from kmeans_xp._backend.arrays import HOST, Place, to_host
-from kmeans_xp._backend.cuda import card
-from kmeans_xp._backend.plan import CARD_WORK, make_plan
+from kmeans_xp._runtime import cuda
+from kmeans_xp._runtime.arrays import HOST, ArrayDevice, to_host
+from kmeans_xp._runtime.plan import GPU_WORK, make_plan
 from tests import oracle
 
 X = oracle.blobs(300, 4, 3)
 
 
 def remove_cupy(monkeypatch):
-    monkeypatch.setattr(card, "_module", lambda name: import_module(f"uninstalled_{name}"))
+    monkeypatch.setattr(cuda, "_module", lambda name: import_module(f"uninstalled_{name}"))
 
 
 def test_a_missing_cupy_is_named(monkeypatch):
@@ -51,11 +51,11 @@ def test_a_misspelt_device_is_refused(device):
 
 
 def test_auto_takes_a_working_card_for_large_jobs(gpu, monkeypatch):
-    assert make_plan(HOST, CARD_WORK, "auto").place == gpu.place
-    assert make_plan(HOST, CARD_WORK - 1, "auto").place == HOST
-    assert make_plan(gpu.place, 1, "auto").place == gpu.place
+    assert make_plan(HOST, GPU_WORK, "auto").device == gpu.device
+    assert make_plan(HOST, GPU_WORK - 1, "auto").device == HOST
+    assert make_plan(gpu.device, 1, "auto").device == gpu.device
     remove_cupy(monkeypatch)
-    assert make_plan(HOST, CARD_WORK, "auto").place == HOST
+    assert make_plan(HOST, GPU_WORK, "auto").device == HOST
 
 
 def test_a_model_fitted_on_a_card_works_without_cupy(gpu, monkeypatch, tmp_path):
@@ -77,20 +77,20 @@ def test_the_cpu_returns_results_to_the_card(gpu, backend):
 
 
 def test_a_plan_survives_pickling(backend):
-    with make_plan(backend.place, 2**40) as plan:
+    with make_plan(backend.device, 2**40) as plan:
         copy = pickle.loads(pickle.dumps(plan))
     assert (copy, hash(copy)) == (plan, hash(plan))
 
 
 def test_a_second_card_need_not_be_current(gpu):
-    cupy = card._module("cupy")
+    cupy = cuda._module("cupy")
     if cupy.cuda.runtime.getDeviceCount() < 2:
         pytest.skip("there is only one card")
-    second = card.find_card(1)
+    second = cuda.find_gpu(1)
     table, weights = second.put(X), second.put(np.ones(len(X)))
     for device in (None, "cuda:0"):
         model = KMeans(3, device=device, random_state=0).fit(table, sample_weight=weights)
-        assert Place.of(model.labels_) == Place.of(model.predict(table)) == second
+        assert ArrayDevice.of(model.labels_) == ArrayDevice.of(model.predict(table)) == second
         assert metrics.inertia(table, model.labels_) == pytest.approx(model.inertia_)
     assert cupy.cuda.runtime.getDevice() == 0
 
@@ -98,7 +98,7 @@ def test_a_second_card_need_not_be_current(gpu):
 @pytest.fixture
 def cudf(gpu, monkeypatch):
     """cuDF where it can run, and otherwise the part of it that is used, made from pandas."""
-    if gpu.place.library == "cupy":
+    if gpu.device.library == "cupy":
         return pytest.importorskip("cudf")
     import pandas as pd
 
@@ -118,7 +118,7 @@ def cudf(gpu, monkeypatch):
             return DataFrame(self._frame.astype(dtype))
 
         def to_cupy(self, dtype=None, copy=False, na_value=None):
-            return gpu.place.put(self._frame.to_numpy(dtype, copy, na_value))
+            return gpu.device.put(self._frame.to_numpy(dtype, copy, na_value))
 
     monkeypatch.setitem(sys.modules, "cudf", SimpleNamespace(DataFrame=DataFrame))
     return sys.modules["cudf"]
@@ -129,7 +129,7 @@ def test_a_cudf_frame_stays_on_the_card(gpu, cudf):
     with config_context(working_memory=0.01):
         model = KMeans(3, init="random", n_init=1, random_state=0).fit(cudf.DataFrame(columns))
     assert getattr(gpu, "bytes_to_host", 0) < 300
-    assert Place.of(model.labels_) == gpu.place
+    assert ArrayDevice.of(model.labels_) == gpu.device
     assert model.feature_names_in_.tolist() == ["a", "b", "c"]
     expected = oracle.labels(np.transpose([*columns.values()]), to_host(model.cluster_centers_))
     assert_array_equal(to_host(model.labels_), expected)

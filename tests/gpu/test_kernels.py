@@ -5,12 +5,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_xp import KMeans
-from kmeans_xp._backend.block import Block
-from kmeans_xp._backend.devices import device_memory
-from kmeans_xp._backend.metric import EUCLIDEAN, find_metric
-from kmeans_xp._backend.plan import make_plan
-from kmeans_xp._backend.primitives.assignment import nearest
-from kmeans_xp._backend.primitives.sums import cluster_totals
+from kmeans_xp._kernels.portable.assignment import nearest
+from kmeans_xp._kernels.portable.sums import cluster_totals
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.devices import device_memory
+from kmeans_xp._runtime.metric import EUCLIDEAN, find_metric
+from kmeans_xp._runtime.plan import make_plan
 from tests import oracle
 from tests.gpu.close_calls import close_calls
 
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("launches")
 
 @pytest.fixture
 def plan(backend):
-    with make_plan(backend.place, 0) as made:
+    with make_plan(backend.device, 0) as made:
         yield made
 
 
@@ -42,14 +42,14 @@ def test_a_whole_fit(backend, launches, metric, dtype):
 @pytest.mark.parametrize("n_features", [3, 14, 29, 128])
 @pytest.mark.parametrize("name", ["euclidean", "cosine"])
 def test_close_calls_are_decided_on_the_card(backend, plan, monkeypatch, name, n_features):
-    monkeypatch.delattr("kmeans_xp._backend.cuda.assignment.settle")
+    monkeypatch.delattr("kmeans_xp._kernels.triton.assignment.exact_labels")
     X, centers = close_calls(n_features, name)
     labels = nearest(plan, backend.array(X), find_metric(name), backend.array(centers))
     assert_array_equal(backend.host(labels), oracle.labels(X, centers, name))
 
 
 def test_few_rows_need_float64_despite_an_offset_and_a_far_center(backend, plan, monkeypatch):
-    from kmeans_xp._backend.cuda import assignment
+    from kmeans_xp._kernels.triton import assignment
 
     X = oracle.blobs(2000, 14, 40, spread=1, dtype=np.float32) + 1000
     centers, counts, recheck = X[:127].copy(), [], assignment._by_differences
@@ -85,13 +85,13 @@ def test_views_with_gaps_and_rows_wider_than_a_tile(backend, plan, metric):
 
 @pytest.mark.parametrize("name", ["euclidean", "manhattan"])
 def test_offsets_past_32_bits(backend, plan, tmp_path, name):
-    shape, place = (3, 2**30 + 16), backend.place
-    if place.library != "cupy":
+    shape, device = (3, 2**30 + 16), backend.device
+    if device.library != "cupy":
         cells = np.memmap(tmp_path / "sparse", np.float32, "w+", shape=shape)
         (tmp_path / "sparse").unlink()
-        huge = place.xp.asarray(cells, device=place.device)
-    elif device_memory(place).free > 2**35:
-        huge = place.xp.empty(shape, dtype=place.xp.float32)
+        huge = device.xp.asarray(cells, device=device.handle)
+    elif device_memory(device).free > 2**35:
+        huge = device.xp.empty(shape, dtype=device.xp.float32)
     else:
         pytest.skip("needs 32 GiB free on the card")
     X = oracle.blobs(3, 6, 3, dtype=np.float32)
@@ -100,9 +100,9 @@ def test_offsets_past_32_bits(backend, plan, tmp_path, name):
 
 
 def test_the_interpreter_catches_an_overrun(backend, plan, monkeypatch):
-    if backend.place.library == "cupy":
+    if backend.device.library == "cupy":
         pytest.skip("an overrun on a card would end the process")
-    from kmeans_xp._backend.cuda import assignment
+    from kmeans_xp._kernels.triton import assignment
 
     values = backend.array(oracle.blobs(50, 6, 2))
     one_row_short = assignment.table_arguments(values[:-1, :])

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_xp import KMeans, metrics
-from kmeans_xp._backend import devices
+from kmeans_xp._runtime import devices
 from tests import oracle
 from tests.gpu.close_calls import close_calls
 
@@ -16,36 +16,36 @@ from tests.gpu.close_calls import close_calls
 @pytest.fixture
 def rounding(backend, monkeypatch):
     """The loosest settings of the backend's library."""
-    place = backend.place
+    device = backend.device
     with ExitStack() as stack:
-        if place.library == "cupy":
+        if device.library == "cupy":
             core = import_module("cupy")._core
             stack.callback(core.set_compute_type, np.float32, core.get_compute_type(np.float32))
             core.set_compute_type(np.float32, core._routines_linalg.COMPUTE_TYPE_TF32)
-        elif place.library == "torch":
+        elif device.library == "torch":
             torch = import_module("torch")
             stack.callback(torch.set_float32_matmul_precision, "highest")
             torch.set_float32_matmul_precision("medium")
             stack.enter_context(torch.autocast("cpu"))
-            assert devices.rounds_products(place)
-        elif place.library == "jax":
+            assert devices.rounds_products(device)
+        elif device.library == "jax":
             stack.enter_context(import_module("jax").default_matmul_precision("bfloat16"))
-        elif place.device_name == "device1":
-            multiply_in_bfloat16(place, monkeypatch)
+        elif device.name == "device1":
+            multiply_in_bfloat16(device, monkeypatch)
         yield
 
 
-def multiply_in_bfloat16(place, patch):
-    array_type = type(place.arange(1))
+def multiply_in_bfloat16(device, patch):
+    array_type = type(device.arange(1))
     multiply = array_type.__matmul__
 
     def cut(array):
-        if array.dtype != place.xp.float32:
+        if array.dtype != device.xp.float32:
             return array
-        return place.put((array._array.view(np.int32) & -65536).view(np.float32))
+        return device.put((array._array.view(np.int32) & -65536).view(np.float32))
 
     patch.setattr(array_type, "__matmul__", lambda left, right: multiply(cut(left), cut(right)))
-    patch.setattr(devices, "rounds_products", lambda at: at == place)
+    patch.setattr(devices, "rounds_products", lambda at: at == device)
 
 
 @pytest.mark.usefixtures("rounding")

@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_xp import KMeans, MiniBatchKMeans, choose_k, config_context
-from kmeans_xp._backend.cuda import card
-from kmeans_xp._data.inputs import as_table
-from kmeans_xp._data.open import open_rows, plan_for
-from kmeans_xp._data.reading import Reading
+from kmeans_xp._blocks.open import open_rows, plan_for
+from kmeans_xp._blocks.options import BlockOptions
+from kmeans_xp._io.inputs import as_table
+from kmeans_xp._runtime import cuda
 from kmeans_xp.exceptions import PerformanceWarning
 from tests import oracle
 
@@ -23,13 +23,13 @@ START = X[np.unique(LABELS, return_index=True)[1]]
 @pytest.fixture
 def uploads(monkeypatch):
     """The length of each block that has reached the card."""
-    lengths, fill = [], card.Uploader._fill
+    lengths, fill = [], cuda.Uploader._fill
 
     def counted(self, block, rows, dtype):
         lengths.append(len(rows))
         return fill(self, block, rows, dtype)
 
-    monkeypatch.setattr(card.Uploader, "_fill", counted)
+    monkeypatch.setattr(cuda.Uploader, "_fill", counted)
     return lengths
 
 
@@ -52,7 +52,7 @@ def assert_same(model, expected):
 def test_a_table_that_fits_is_uploaded_once(gpu, uploads):
     model = fit()
     assert sum(uploads) == len(X)
-    assert model.backend_.startswith(f"{gpu.place.library}/{gpu.place.device_name}/")
+    assert model.backend_.startswith(f"{gpu.device.library}/{gpu.device.name}/")
     assert_same(model, on_cpu(model))
     labels, distances = model.predict(X, return_distance=True)
     assert_array_equal(labels, model.labels_)
@@ -74,7 +74,7 @@ def test_any_table_streams(gpu, uploads, monkeypatch, tmp_path, layout):
         "strided": np.repeat(values, 2, axis=1)[::-1, ::2],
         "frame": frame,
     }.get(layout, tmp_path / f"x.{layout}")
-    monkeypatch.setattr(card, "_PIECE_BYTES", 1000)
+    monkeypatch.setattr(cuda, "_PIECE_BYTES", 1000)
     with config_context(working_memory=0.06):
         model = fit(table, START[:, :6] * 4 + 100)
     assert sum(uploads) > 1500
@@ -91,7 +91,7 @@ def test_every_metric_streams_with_weights_and_scaling(gpu, metric):
 def test_the_other_entry_points_take_a_device(gpu):
     table = X[:1500, :6]
     batched = MiniBatchKMeans(3, device="cuda", random_state=0).fit(table).partial_fit(table)
-    assert gpu.place.device_name in batched.backend_
+    assert gpu.device.name in batched.backend_
     assert_array_equal(batched.predict(table), oracle.labels(table, batched.cluster_centers_))
     sweep = choose_k(table, range(2, 5), device="cuda", random_state=0)
     with config_context(kernels="auto"):
@@ -141,18 +141,18 @@ def test_blocks_shrink_when_memory_runs_out(gpu, uploads, call):
 
 
 def test_a_card_with_no_room_at_all_raises(simulated):
-    card.find_card(0)
+    cuda.find_gpu(0)
     _ballast = simulated.occupy(leaving=100)
     with pytest.warns(PerformanceWarning), pytest.raises(MemoryError):
         fit()
 
 
 def test_the_next_block_arrives_while_this_one_is_worked_on(gpu, monkeypatch):
-    arrived, fill = threading.Semaphore(0), card.Uploader._fill
-    monkeypatch.setattr(card.Uploader, "_fill", lambda *given: (fill(*given), arrived.release())[0])
+    arrived, fill = threading.Semaphore(0), cuda.Uploader._fill
+    monkeypatch.setattr(cuda.Uploader, "_fill", lambda *given: (fill(*given), arrived.release())[0])
     with config_context(working_memory=8):
         plan = plan_for(as_table(X), 3, "cuda")
-    rows = open_rows(plan, as_table(X), Reading("float64"))
+    rows = open_rows(plan, as_table(X), BlockOptions("float64"))
 
     def sees_the_next(plan, block):
         n_due = (block.start == 0) + (block.start + block.values.shape[0] < len(X))
@@ -173,8 +173,8 @@ def test_a_bad_row_is_named_and_leaves_no_thread(gpu):
 @pytest.mark.parametrize("working_memory", [4, 1024])
 def test_an_iteration_waits_for_the_card_only_a_few_times(simulated, working_memory):
     """However many chunks the budget cuts a block into, and with no rows coming back."""
-    place, noise = simulated.place, np.random.default_rng(0).normal(size=(20_000, 8))
-    table, weights = place.put(noise, place.xp.float32), place.full(20_000, 2, place.wide)
+    device, noise = simulated.device, np.random.default_rng(0).normal(size=(20_000, 8))
+    table, weights = device.put(noise, device.xp.float32), device.full(20_000, 2, device.wide)
 
     def traffic(max_iter):
         before = np.array([simulated.n_waits, simulated.bytes_to_host])

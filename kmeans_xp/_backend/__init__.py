@@ -1,1 +1,0 @@
-"""The dispatch layer: namespaces, devices, budgets, and which version of a primitive runs."""

@@ -1,0 +1,1 @@
+"""Rows in blocks: in memory, on a device, or on Dask."""

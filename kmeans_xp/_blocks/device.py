@@ -1,0 +1,177 @@
+"""Rows for a device with memory of its own, which may hold only some of them."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, TypeVar
+
+from kmeans_xp._blocks.local import MOST_BLOCK_ROWS, LocalRows
+from kmeans_xp._blocks.options import BlockOptions
+from kmeans_xp._blocks.rows import PerBlock
+from kmeans_xp._io.table import Table
+from kmeans_xp._runtime import devices
+from kmeans_xp._runtime.arrays import HOST, Array, ArrayDevice, HostArray, is_array, to_host
+from kmeans_xp._runtime.cuda import Uploader
+from kmeans_xp._runtime.plan import Plan
+from kmeans_xp._runtime.threads import Workers
+from kmeans_xp.exceptions import PerformanceWarning, warn_caller
+
+R = TypeVar("R")
+
+# What a fit keeps per row, at most: a few labels and costs, old and new.
+_STATE_BYTES = 32
+_MOST_GPU_ROWS = 2**26
+_MOST_HALVINGS = 10
+
+
+@dataclass(frozen=True)
+class _Parked:
+    """A kept array that waits on the host between passes."""
+
+    array: HostArray
+
+
+class DeviceRows(LocalRows):
+    """The first blocks stay on the device, and the rest arrive afresh in every pass.
+
+    The budget alone cuts the blocks. Free memory decides only what stays, so it cannot change a
+    result. A task that runs out of memory is run again, and so must not overwrite its shares.
+    """
+
+    def __init__(
+        self, plan: Plan, table: Table, options: BlockOptions, weights: Array | None = None
+    ) -> None:
+        super().__init__(plan, table, options, weights)
+        self._edges_are_final, self._parks, self._n_halvings = False, False, 0
+        room = plan.budget // 2
+        if plan.fills_device and not self._views and (memory := devices.device_memory(plan.device)):
+            spare = memory.free - min(plan.budget, memory.free // 2)
+            self._parks = self.n_rows * _STATE_BYTES > spare
+            room = 0 if self._parks else spare - self.n_rows * _STATE_BYTES
+        fitting = room // (self._row_bytes + 8 * self.weighted)
+        self._n_resident = fitting if options.many_passes else 0
+
+    @property
+    def edges(self) -> list[int]:
+        """Blocks can be cut smaller until someone has seen where they end."""
+        self._edges_are_final = True
+        return self._edges
+
+    @edges.setter
+    def edges(self, edges: list[int]) -> None:
+        self._edges = edges
+
+    def _block_rows(self) -> int:
+        most = min(max(self.plan.budget // (4 * _STATE_BYTES), MOST_BLOCK_ROWS), _MOST_GPU_ROWS)
+        return most if self._views else min(max(1, self.plan.block_bytes // self._row_bytes), most)
+
+    def _stays(self, stop: int) -> bool:
+        return self._views or stop <= self._n_resident
+
+    def _read(self, spans: list[tuple[int, int]]) -> Iterator[Array]:
+        """Another thread reads and uploads one block ahead."""
+        table, unread = self._table, self._table.read_spans(spans)
+        if table.home == self.plan.device:
+            yield from unread
+            return
+
+        def fetch(fill: Callable[[HostArray], Array]) -> Array:
+            with table.home.active():
+                rows = to_host(next(unread))
+            return fill(rows)
+
+        with closing(Workers(self.plan.copy_threads)) as copiers, ThreadPoolExecutor(1) as reader:
+            reserve = Uploader(self.plan.device, copiers).reserve
+            arrivals = (
+                reader.submit(fetch, reserve((stop - start, self.n_features), table.dtype))
+                for start, stop in spans
+            )
+            due = next(arrivals)
+            for following in arrivals:
+                yield due.result()
+                due = following
+            yield due.result()
+
+    def _run(self, task: Callable[..., R], kept: tuple[PerBlock, ...]) -> Iterator[R]:
+        n_done = 0
+        while n_done < len(self._edges) - 1:
+            try:
+                for result in self._run_from(n_done, task, kept):
+                    n_done += 1
+                    yield result
+            except Exception as error:
+                if not (devices.is_out_of_memory(error) and self._make_room(n_done)):
+                    raise
+
+    def _run_from(
+        self, first: int, task: Callable[..., R], kept: tuple[PerBlock, ...]
+    ) -> Iterator[R]:
+        for number, block in enumerate(self._blocks(self._edges[first:]), first):
+            yield task(self.plan, block, *(self._unpark(shares[number]) for shares in kept))
+
+    def _make_room(self, n_done: int) -> bool:
+        """Give up some resident blocks, or failing that, work in smaller ones."""
+        if self._held and not self._views:
+            self._n_resident = sorted(self._held)[len(self._held) // 2]
+            self._held = {start: b for start, b in self._held.items() if start < self._n_resident}
+            remedy = "fewer blocks stay on it"
+        elif self._n_halvings < _MOST_HALVINGS:
+            self._n_halvings, self._n_resident, self._parks = self._n_halvings + 1, 0, True
+            self.plan = replace(self.plan, budget=self.plan.budget // 2)
+            if not self._edges_are_final:
+                self._halve_blocks(n_done)
+            remedy = "the work goes on in smaller blocks"
+        else:
+            return False
+        message = f"{self.plan.device.name} ran out of memory, so {remedy}."
+        warn_caller(message, PerformanceWarning)
+        return True
+
+    def _halve_blocks(self, first: int) -> None:
+        middles = ((start + stop) // 2 for start, stop in pairwise(self._edges[first:]))
+        self._edges, self._held = sorted({*self._edges, *middles}), {}
+
+    def update(
+        self, task: Callable[..., tuple[Any, R]], *kept: PerBlock
+    ) -> tuple[PerBlock, list[R]]:
+        results = [(self._park(share), small) for share, small in self._run(task, kept)]
+        self._edges_are_final = True
+        return [result[0] for result in results], [result[1] for result in results]
+
+    def derive(self, task: Callable[..., Any], *kept: PerBlock) -> PerBlock:
+        by_block = zip(*kept, strict=True)
+        return [self._park(task(self.plan, *self._unpark(shares))) for shares in by_block]
+
+    def join(self, kept: PerBlock) -> Array:
+        return super().join(share.array if isinstance(share, _Parked) else share for share in kept)
+
+    def split(self, per_row: Array) -> PerBlock:
+        put = self.plan.device.put
+        return [self._park(put(per_row[start:stop])) for start, stop in pairwise(self.edges)]
+
+    def _pick_from(self, share: Array, indices: HostArray) -> Array:
+        if isinstance(share, _Parked):
+            return self.plan.device.put(HOST.take_rows(share.array, indices))
+        return super()._pick_from(share, indices)
+
+    def _park(self, share: Any) -> Any:
+        def park(item: Any) -> Any:
+            is_here = is_array(item) and ArrayDevice.of(item) == self.plan.device
+            return _Parked(to_host(item)) if is_here else item
+
+        return _map_items(park, share) if self._parks else share
+
+    def _unpark(self, share: Any) -> Any:
+        def unpark(item: Any) -> Any:
+            return self.plan.device.put(item.array) if isinstance(item, _Parked) else item
+
+        return _map_items(unpark, share) if self._parks else share
+
+
+def _map_items(change: Callable[[Any], Any], share: Any) -> Any:
+    """Apply `change` to everything inside nested tuples, named or not."""
+    if not isinstance(share, tuple):
+        return change(share)
+    return getattr(share, "_make", tuple)(_map_items(change, item) for item in share)

@@ -1,0 +1,36 @@
+"""The one way in: a plan for a table, and its rows in blocks."""
+
+from typing import TYPE_CHECKING, cast
+
+from kmeans_xp._blocks.device import DeviceRows
+from kmeans_xp._blocks.local import LocalRows
+from kmeans_xp._blocks.options import BlockOptions
+from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._io.inputs import is_dask
+from kmeans_xp._io.table import Table
+from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._runtime.plan import TINY_WORK, Plan, make_plan, pass_work
+
+if TYPE_CHECKING:
+    from kmeans_xp._io.dask_table import DaskTable
+
+
+def plan_for(table: Table, n_points: int, device: str | None = None, n_calls: int = 1) -> Plan:
+    """The plan for a call that measures the table's rows against `n_points` points.
+
+    In a stream, `n_calls` counts the like calls so far, which together may be worth a kernel.
+    """
+    work = pass_work(*table.shape, n_points)
+    return make_plan(table.home, max(work, min(n_calls * work, TINY_WORK)), device)
+
+
+def open_rows(
+    plan: Plan, table: Table, options: BlockOptions, weights: Array | None = None
+) -> Rows:
+    if is_dask(getattr(table, "values", None)):
+        from kmeans_xp._blocks.dask_rows import DaskRows
+
+        return DaskRows(plan, cast("DaskTable", table), options, weights)
+    if weights is not None and is_dask(weights):
+        weights = weights.compute()
+    return (LocalRows if plan.device.on_host else DeviceRows)(plan, table, options, weights)

@@ -1,0 +1,85 @@
+"""Rows in blocks: all that the solver knows about data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+from kmeans_xp._runtime.arrays import Array, HostArray
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.plan import Plan
+
+R = TypeVar("R")
+
+PerBlock: TypeAlias = Any
+"""Something for each block, held wherever the block is. Only its `Rows` looks inside."""
+
+
+class Rows(ABC):
+    """Runs a task on each block, and returns the small results in block order.
+
+    A task is called as `task(plan, block, *its share of each Kept)`. It may run in another process,
+    so it uses the plan that it is given, and holds no `Rows`. Blocks are never empty.
+    """
+
+    plan: Plan
+    n_rows: int
+    n_features: int
+    dtype: Any
+    """The float type of the blocks, in the plan's namespace."""
+    weighted: bool
+    edges: list[int]
+    """Where blocks start, and the last one ends."""
+
+    @abstractmethod
+    def update(
+        self, task: Callable[..., tuple[Any, R]], *kept: PerBlock
+    ) -> tuple[PerBlock, list[R]]:
+        """Run a task that returns (what to keep beside the block, a small result).
+
+        The task may overwrite `kept`, so callers go on with what is returned.
+        """
+
+    def map(self, task: Callable[..., R], *kept: PerBlock) -> list[R]:
+        """Run a task that only returns a small result."""
+        return self.update(partial(_keep_nothing, task), *kept)[1]
+
+    def keep(self, task: Callable[..., Any], *kept: PerBlock) -> PerBlock:
+        """Run a task that only returns something to keep."""
+        return self.update(partial(_return_nothing, task), *kept)[0]
+
+    @abstractmethod
+    def derive(self, task: Callable[..., Any], *kept: PerBlock) -> PerBlock:
+        """Keep `task(plan, *shares)`, without reading the rows."""
+
+    @abstractmethod
+    def collect(self, task: Callable[..., Array], *kept: PerBlock) -> Array:
+        """Join what a task returns for each row, as a result for the user."""
+
+    @abstractmethod
+    def join(self, kept: PerBlock) -> Array:
+        """Join kept per-row arrays, as a result for the user."""
+
+    @abstractmethod
+    def split(self, per_row: Array) -> PerBlock:
+        """The reverse of `join`."""
+
+    @abstractmethod
+    def take(self, indices: HostArray) -> Block:
+        """A few rows and their weights, in the order asked."""
+
+    @abstractmethod
+    def pick(self, kept: PerBlock, indices: HostArray) -> Array:
+        """Like `take`, for kept per-row arrays."""
+
+    @abstractmethod
+    def largest_magnitude(self) -> float:
+        """Check every row, and return the largest absolute value."""
+
+
+def _keep_nothing(task: Callable[..., R], *arguments: Any) -> tuple[None, R]:
+    return None, task(*arguments)
+
+
+def _return_nothing(task: Callable[..., Any], *arguments: Any) -> tuple[Any, None]:
+    return task(*arguments), None

@@ -1,1 +1,0 @@
-"""Turns any input into rows in blocks, scaled if asked."""

@@ -1,0 +1,1 @@
+"""One reader per format: arrays, frames, text, Parquet, `.npy` and Dask collections."""

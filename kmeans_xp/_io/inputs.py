@@ -1,0 +1,109 @@
+"""Recognises what the user passed as a table."""
+
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from kmeans_xp._io.table import ArrayTable, Table
+from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray, is_array, without_gradient
+
+
+def as_table(data: Any, name: str = "X") -> Table:
+    """Check the type and shape of `data`. Its values are checked as they are read."""
+    table = _recognise(data, name)
+    for length, noun in zip(table.shape, ("sample", "feature"), strict=True):
+        if length == 0:
+            raise ValueError(
+                f"{table.name} has 0 {noun}(s) (shape={table.shape}) while a minimum of 1 is "
+                "required."
+            )
+    return table
+
+
+def _recognise(data: Any, name: str) -> Table:
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, str | os.PathLike):
+        from kmeans_xp._io.files import scan
+
+        return scan(data)
+    if isinstance(data, np.memmap) and data.filename:
+        name = f"{name} (mapped from {data.filename})"
+    if is_dask(data):
+        from kmeans_xp._io.dask_table import DaskTable
+
+        return DaskTable(data, name)
+    refuse_sparse(data, name)
+    if not isinstance(data, list | tuple) and not is_array(data):
+        from kmeans_xp._io.frames import frame_table
+
+        if (table := frame_table(data, name)) is not None:
+            return table
+    values = as_real_array(data, name)
+    check_two_dimensions(values, name)
+    return ArrayTable(values, name)
+
+
+def check_two_dimensions(values: Any, name: str) -> None:
+    if values.ndim != 2:
+        raise ValueError(
+            f"Expected a 2D array for {name}, got a {values.ndim}D array of shape "
+            f"{tuple(values.shape)}. Reshape your data: reshape(-1, 1) makes it one feature, "
+            "and reshape(1, -1) one sample."
+        )
+
+
+def is_dask(data: Any) -> bool:
+    """Whether `data` is a Dask array, data frame or series."""
+    return "dask" in sys.modules and hasattr(type(data), "__dask_keys__") and hasattr(data, "_meta")
+
+
+def refuse_sparse(data: Any, name: str) -> None:
+    scipy = sys.modules.get("scipy.sparse")
+    if (scipy and scipy.issparse(data)) or getattr(data, "is_sparse", False) is True:
+        raise TypeError(f"{name} is sparse, and only dense data is supported. Make it dense first.")
+
+
+def as_real_array(data: Any, name: str) -> Array:
+    """`data` as an array of real numbers of any shape, in its own library if it has one."""
+    if is_dask(data):
+        from kmeans_xp._io.dask_table import with_known_chunks
+
+        data = with_known_chunks(data)
+    if is_array(data) and not isinstance(data, np.ndarray | np.generic):
+        if ArrayDevice.of(data).xp.isdtype(data.dtype, "complex floating"):
+            raise ValueError(f"Complex data not supported in {name}.")
+        return without_gradient(data)
+    if isinstance(data, list | tuple) and data and type(data[0]).__name__ == "MaskedArray":
+        data = np.ma.stack(data)
+    if type(data) is not np.ndarray and np.ma.is_masked(data):
+        cell = np.unravel_index(np.argmax(data.mask), data.shape)
+        raise ValueError(f"{name} has a masked cell at {_position(cell)}. Fill it or drop its row.")
+    try:
+        values = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"The rows of {name} must all have the same length: {error}") from None
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}.")
+    if values.dtype.kind in "biuf":
+        return values
+    if values.dtype.kind not in "OUST":
+        raise ValueError(f"{name} must hold real numbers, not {values.dtype}.")
+    return _from_objects(np.asarray(data, dtype=object), name)
+
+
+def _from_objects(cells: HostArray, name: str) -> HostArray:
+    if any(issubclass(kind, str | bytes) for kind in set(map(type, cells.flat))):
+        index, text = next(c for c in np.ndenumerate(cells) if isinstance(c[1], str | bytes))
+        where = f" at {_position(index)}" if index else ""
+        raise ValueError(f"{name} must hold numbers, but has the text {text!r}{where}.")
+    try:
+        return cells.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} must hold numbers: {error}") from None
+
+
+def _position(index: tuple[Any, ...]) -> str:
+    return ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))

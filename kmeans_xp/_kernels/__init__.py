@@ -1,0 +1,1 @@
+"""The primitives that take all the time, and their compiled twins."""

@@ -1,0 +1,207 @@
+"""The kernel of a Lloyd pass: skip what the bounds allow, rank the rest, move what changed."""
+
+from typing import Any
+
+from kmeans_xp._kernels.numba import simd
+from kmeans_xp._kernels.numba.arguments import (
+    Doubles,
+    Float,
+    Int,
+    Int32s,
+    Int64s,
+    Reals,
+    Singles,
+    Table,
+)
+from kmeans_xp._kernels.numba.crew import take_seat
+from kmeans_xp._kernels.numba.launch import Kernel, Pointer, inlined, own_tile, take_part
+from kmeans_xp._kernels.numba.one_row import SPACING, add_row, in_line, row_scale, totals_width
+from kmeans_xp._kernels.numba.recheck import recheck, stored_slack
+from kmeans_xp._kernels.numba.rounding import LEAST_SQUARE, LONGEST
+from kmeans_xp._kernels.numba.scalars import (
+    as_singles,
+    at,
+    fetch_add,
+    lesser,
+    lowest_bit,
+    pointer,
+    rolled,
+    scratch,
+)
+from kmeans_xp._kernels.numba.simd import lanes, load, splat, store
+from kmeans_xp._kernels.numba.slack import (
+    LIST,
+    RUN,
+    age,
+    list_marked,
+    mark_for_group,
+    merge_group,
+    open_groups,
+    renew_groups,
+    sure_gap,
+)
+from kmeans_xp._kernels.numba.tiles import (
+    PADDING,
+    Layout,
+    gather,
+    layout,
+    normalise,
+    rank_tile,
+    readable_width,
+)
+
+
+def build_pass(squared: bool, unit: bool, grouped: bool) -> Kernel:
+    def lloyd_pass(
+        queue: Int64s,
+        table: Table,
+        room: Reals,
+        weights: Doubles,
+        origin: Doubles,
+        scale: Float,
+        points: Singles,
+        errors: Singles,
+        relative: Float,
+        exact_points: Doubles,
+        limit: Float,
+        all_labels: Int32s,
+        all_slack: Singles,
+        owed: Singles,
+        order: Int32s,
+        group_of: Singles,
+        group_size: Int,
+        anchors: Doubles,
+        part_totals: Doubles,
+        unsure: Int32s,
+        counters: Int64s,
+    ) -> None:
+        """With no slack, nothing is kept for another pass. With no anchors, nothing is summed."""
+        spare = own_tile(queue, room, take_seat(queue))
+        tile = as_singles(spare)
+        values, row_step, column_step, n_features = layout(table)
+        n_clusters = order.size
+        n_groups = (n_clusters + group_size - 1) // group_size if grouped else 1
+        cap = splat(tile, limit * scale if limit * scale < LONGEST else LONGEST)
+        margins = splat(tile, 1 - relative), splat(tile, 1 + relative), cap
+        stale, sublist, marks = scratch(order, LIST), scratch(order, LIST), scratch(queue, RUN)
+        # Ranks are the least length, the second least, and the index of the former.
+        ranks = scratch(tile, LIST), scratch(tile, LIST), scratch(order, LIST)
+        leaders = scratch(tile, LIST), scratch(tile, LIST), scratch(order, LIST)
+        own_groups, gaps = scratch(tile, LIST), scratch(tile, LIST)
+        no_slack = scratch(tile, LIST)
+        while True:
+            part, start, stop = take_part(queue)
+            if part < 0:
+                return
+            totals = at(
+                pointer(part_totals), part * (n_clusters + SPACING) * totals_width(n_features)
+            )
+            n_changed = 0
+            for base in range(start, stop, RUN):
+                rows = at(values, base * row_step), row_step, column_step, n_features
+                labels, n_rows = at(pointer(all_labels), base), lesser(RUN, stop - base)
+                cells = at(pointer(all_slack), base * n_groups) if all_slack.size else no_slack
+                group_step = (n_rows + PADDING - 1) & -PADDING
+                slack = cells, n_groups, group_step, n_rows
+                age(slack, labels, owed, marks)
+                n_stale = list_marked(marks, n_rows, stale)
+                if n_stale == 0:
+                    continue
+                n_readable = readable_width(table, base + n_rows)
+                if grouped:
+                    open_groups(
+                        stale, n_stale, n_rows, labels, pointer(group_of), own_groups, leaders
+                    )
+                for group in range(n_groups):
+                    listed, count, own_cells = stale, n_stale, at(cells, group * group_step)
+                    if grouped:
+                        mark_for_group(own_cells, own_groups, group, n_rows, marks)
+                        listed, count = sublist, list_marked(marks, n_rows, sublist)
+                    first = group * group_size
+                    last = lesser(first + group_size, n_clusters)
+                    for position in range(0, count, lanes(tile)):
+                        gather(
+                            rows,
+                            at(listed, position),
+                            tile,
+                            pointer(origin),
+                            n_readable,
+                            True,
+                            scale,
+                        )
+                        if unit:
+                            normalise(tile, n_features, LEAST_SQUARE)
+                        best, second, index = rank_tile(
+                            tile, n_features, pointer(points), first, last, squared
+                        )
+                        store(at(ranks[0], position), simd.sqrt(best) if squared else best)
+                        store(at(ranks[1], position), simd.sqrt(second) if squared else second)
+                        simd.store_int32(at(ranks[2], position), index)
+                    if grouped:
+                        merge_group(ranks, listed, count, leaders, own_cells)
+                if grouped:
+                    tables = pointer(order), pointer(group_of), pointer(errors)
+                    renew_groups(slack, tables, stale, n_stale, leaders, margins, gaps)
+
+                nearest = ranks[2]
+                for position in range(0, n_stale, lanes(tile)):
+                    these, found = at(stale, position), at(nearest, position)
+                    if grouped:
+                        gap = simd.look_up(gaps, these)
+                        store(found, simd.look_up(leaders[2], these))
+                    else:
+                        own, rival = load(at(ranks[0], position)), load(at(ranks[1], position))
+                        gap = sure_gap(rival, own, simd.look_up(pointer(errors), found), margins)
+                        if all_slack.size:
+                            simd.scatter(cells, these, gap)
+                    count = lesser(lanes(tile), n_stale - position)
+                    close_calls = ~simd.less_bits(splat(tile, 0), gap) & ((1 << count) - 1)
+                    while close_calls != 0:
+                        lane = lowest_bit(close_calls)
+                        close_calls, row = close_calls & (close_calls - 1), these[lane] + 0
+                        source, exact = in_line(rows, row, spare), pointer(exact_points)
+                        found[lane], left = recheck(
+                            source, n_features, exact, n_clusters, limit, squared, unit
+                        )
+                        left = stored_slack(left * scale)
+                        group = 0
+                        while group < n_groups:
+                            cells[group * group_step + row], group = left, rolled(group + 1)
+                        if found[lane] < 0:
+                            pointer(unsure)[fetch_add(pointer(counters), 1)] = base + row
+                            found[lane] = labels[row]
+                    if anchors.size:
+                        before = simd.look_up(labels, these)
+                        marks[position] = simd.unequal_bits(before, load(found))
+                if anchors.size:
+                    movers = sublist, list_marked(marks, n_stale, sublist), stale, nearest
+                    sums = pointer(anchors), totals, weights, base
+                    n_changed += _move(rows, spare, labels, movers, sums, squared, unit)
+                else:
+                    for row in range(n_rows):
+                        labels[row] = nearest[row]
+            fetch_add(at(pointer(counters), 1), n_changed)
+
+    return lloyd_pass
+
+
+@inlined
+def _move(
+    rows: Layout, spare: Pointer, labels: Pointer, movers: Any, sums: Any, squared: bool, unit: bool
+) -> int:
+    """Move rows to their nearest clusters, and count those that have weight."""
+    (positions, count, stale, nearest), (anchors, totals, weights, base) = movers, sums
+    n_changed, turn, upcoming = 0, 0, positions[0]
+    while turn < count:
+        # Reading ahead keeps the address of each store from waiting for two loads.
+        turn = rolled(turn + 1)
+        position, upcoming = upcoming, positions[turn]
+        row, label = stale[position] + 0, nearest[position] + 0
+        previous, labels[row], source = labels[row] + 0, label, in_line(rows, row, spare)
+        weight = pointer(weights)[base + row] if weights.size else 1.0
+        n_changed += weight > 0
+        scale, sign = row_scale(source, rows[3], anchors, unit), 1.0
+        while label >= 0:
+            add_row(source, rows[3], scale, sign, weight, label, anchors, totals, squared)
+            label, previous, sign = previous, -1, -1.0
+    return n_changed

@@ -1,0 +1,106 @@
+"""Float64 sums along one row.
+
+They go a vector at a time and end with the row, so the first vector may begin before it.
+A cluster's totals have padding in front for that reason.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kmeans_xp._kernels.numba import simd
+from kmeans_xp._kernels.numba.launch import Pointer, inlined
+from kmeans_xp._kernels.numba.llvm import DOUBLES
+from kmeans_xp._kernels.numba.scalars import at, rolled
+from kmeans_xp._kernels.numba.simd import add_cost, load_doubles, splat
+from kmeans_xp._kernels.numba.tiles import Layout
+from kmeans_xp._runtime.arrays import HostArray
+
+# Clusters' worth of room after each part's totals, so that no two threads share a cache line.
+SPACING = 2
+_MARGIN = np.zeros(DOUBLES)
+
+
+def with_margin(points: HostArray) -> HostArray:
+    """A flat copy with memory before it. Masked lanes in an unmapped page slow a load tenfold."""
+    return np.concatenate((_MARGIN, points.ravel()))[DOUBLES:]
+
+
+@inlined
+def totals_width(n_features: int) -> int:
+    """The length of a cluster's totals in a kernel: padding, its sums and three more."""
+    return n_features + (-n_features & (DOUBLES - 1)) + 3
+
+
+@inlined
+def in_line(rows: Layout, row: int, spare: Pointer) -> Pointer:
+    """The row's address, or that of a copy in `spare` if its columns lie apart."""
+    return at(rows[0], row * rows[1]) if rows[2] == 1 else copy_row(rows, row, spare)
+
+
+@inlined
+def copy_row(rows: Layout, row: int, spare: Pointer) -> Pointer:
+    values, row_step, column_step, column = rows
+    source = at(values, row * row_step)
+    while column > 0:
+        column = rolled(column - 1)
+        spare[column] = source[column * column_step]
+    return spare
+
+
+@inlined
+def row_scale(row: Pointer, n_features: int, like: Pointer, unit: bool) -> float:
+    """What embeds a row when it multiplies it. `like` is any pointer to float64."""
+    if not unit:
+        return 1.0
+    squares, column = splat(like, 0), -(-n_features & (DOUBLES - 1))
+    while column < n_features:
+        squares = add_cost(squares, load_doubles(at(row, column), -column, DOUBLES), True)
+        column = rolled(column + DOUBLES)
+    return 1 / math.sqrt(simd.sum_lanes(squares))
+
+
+@inlined
+def _offsets(row: Pointer, scale: float, point: Pointer, column: int) -> Any:
+    row, point, scales = at(row, column), at(point, column), splat(point, scale)
+    if column >= 0:  # The masks fold away.
+        return simd.subtract(simd.multiply(load_doubles(row, 0, DOUBLES), scales), simd.load(point))
+    values = simd.multiply(load_doubles(row, -column, DOUBLES), scales)
+    return simd.subtract(values, load_doubles(point, -column, DOUBLES))
+
+
+@inlined
+def row_cost(row: Pointer, n_features: int, scale: float, point: Pointer, squared: bool) -> Any:
+    costs, column = splat(point, 0), -(-n_features & (DOUBLES - 1))
+    while column < n_features:
+        costs = add_cost(costs, _offsets(row, scale, point, column), squared)
+        column = rolled(column + DOUBLES)
+    return simd.sum_lanes(costs)
+
+
+@inlined
+def add_row(
+    row: Pointer,
+    n_features: int,
+    scale: float,
+    sign: float,
+    weight: float,
+    cluster: int,
+    anchors: Pointer,
+    totals: Pointer,
+    squared: bool,
+) -> None:
+    """Add a row to its cluster's totals, or with a sign of -1 take it out."""
+    anchor = at(anchors, cluster * n_features)
+    total = at(totals, (cluster + 1) * totals_width(n_features) - 3 - n_features)
+    weight *= sign
+    costs, weights, column = splat(total, 0), splat(total, weight), -(-n_features & (DOUBLES - 1))
+    while column < n_features:
+        offsets, sums = _offsets(row, scale, anchor, column), at(total, column)
+        simd.store(sums, simd.add(simd.load(sums), simd.multiply(weights, offsets)))
+        costs = add_cost(costs, offsets, squared)
+        column = rolled(column + DOUBLES)
+    total[n_features] += sign
+    total[n_features + 1] += weight
+    total[n_features + 2] += weight * simd.sum_lanes(costs)

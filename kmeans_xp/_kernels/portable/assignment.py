@@ -1,0 +1,220 @@
+"""Exact nearest centres, and the Lloyd pass built on them."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any, NamedTuple
+
+from kmeans_xp._kernels.portable.distances import FEW_DIFFERENCES, direct_costs
+from kmeans_xp._kernels.portable.magnitude import largest_magnitude
+from kmeans_xp._kernels.portable.sums import cluster_totals, net_totals
+from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.dispatch import primitive
+from kmeans_xp._runtime.metric import Metric
+from kmeans_xp._runtime.plan import Plan
+
+
+class Step(NamedTuple):
+    """What the solver tells a Lloyd pass."""
+
+    centers: Array
+    movement: Array
+    """The length that each centre has moved since the state was made."""
+    anchors: Array
+    """As for `cluster_totals`."""
+
+
+class State(NamedTuple):
+    """What a Lloyd pass keeps beside a block."""
+
+    labels: Array
+    bounds: Any = None
+    """Whatever lets a kernel skip rows."""
+
+
+class Changes(NamedTuple):
+    totals: Array
+    """What the rows that changed cluster add to `cluster_totals`."""
+    n_changed: int
+    """Not counting rows of weight 0."""
+
+
+@primitive
+def assign_rows(
+    plan: Plan, block: Block, metric: Metric, step: Step, state: State | None
+) -> tuple[State, Changes]:
+    """A Lloyd pass. Without a state, every row is new. A kernel may overwrite the state."""
+    labels = nearest(plan, block.values, metric, step.centers)
+    before = None if state is None else state.labels
+    return State(labels), relabelled(plan, block, metric, step.anchors, before, labels)
+
+
+def relabelled(
+    plan: Plan, block: Block, metric: Metric, anchors: Array, before: Array | None, after: Array
+) -> Changes:
+    """The changes that come of moving the rows of `block` between clusters."""
+    xp, device = plan.xp, plan.device
+    weights, n_features = block.weights, block.values.shape[1]
+    if before is None:
+        n_changed = after.shape[0] if weights is None else int(xp.count_nonzero(weights))
+        return Changes(cluster_totals(plan, block, metric, anchors, after), n_changed)
+    moved = xp.nonzero(before != after)[0]
+    totals = device.full((anchors.shape[0], n_features + 3), 0, device.wide)
+    batch = max(1, plan.budget // (128 * n_features))
+    for first in range(0, moved.shape[0], batch):
+        rows = moved[first : min(first + batch, moved.shape[0])]
+        labels = xp.concat([device.take_rows(after, rows), device.take_rows(before, rows)])
+        twice = block.take(device, xp.concat([rows, rows]))
+        totals = totals + net_totals(plan, twice, metric, anchors, labels, rows.shape[0])
+    counted = moved.shape[0] if weights is None else xp.count_nonzero(xp.take(weights, moved))
+    return Changes(totals, int(counted))
+
+
+@primitive
+def nearest(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
+    """The int32 labels that `exact_labels` would give, found faster."""
+    xp, device = plan.xp, plan.device
+    (n_rows, n_features), n_clusters = values.shape, centers.shape[0]
+    # Setting up a screen costs about as much as settling three rows.
+    if (n_rows - 3) * n_clusters * n_features <= FEW_DIFFERENCES:
+        if n_clusters * n_features <= FEW_DIFFERENCES or metric.unit or plan.rounds_products:
+            return exact_labels(plan, values, metric, centers)
+        near = _shortlist(plan, values, metric, centers)
+        labels = exact_labels(plan, values, metric, device.take_rows(centers, near))
+        return xp.astype(device.take_rows(near, labels), xp.int32)
+    # The margins assume that a product keeps every digit of its type.
+    dtype = device.wide if plan.rounds_products and metric.squared else values.dtype
+    screen = _product_screen if metric.squared else _direct_screen
+    contenders = screen(plan, metric, metric.embed(xp, device.put(centers, dtype)))
+    code_type = device.wide if plan.rounds_products else xp.float32
+    numbers = device.arange(n_clusters, code_type)
+    count_and_number = xp.stack([xp.ones_like(numbers), numbers])
+    slab = plan.slab_rows(n_clusters * max(n_features, 2)) if metric.squared else 1
+
+    def label(rows: Array) -> Array:
+        """-1 for a row with several contenders."""
+        points = metric.embed(xp, device.put(rows, dtype))
+        if slab > 1 and rows.shape[0] > slab:
+            points = xp.reshape(points, (-1, slab, n_features))
+        found = count_and_number @ xp.astype(contenders(points), code_type)
+        sure = xp.where(found[..., 0, :] == 1, found[..., 1, :], -1.0)
+        return xp.astype(xp.reshape(sure, (-1,)), xp.int32)
+
+    def of_chunk(slabs: slice) -> Array:
+        return label(values[slabs.start * slab : slabs.stop * slab, :])
+
+    per_pair = 13 if metric.squared else 16 * n_features + 16
+    row_bytes = n_clusters * per_pair + 8 * n_features + 32
+    n_slabs, n_left = divmod(n_rows, slab)
+    chunks = plan.chunks(of_chunk, n_slabs, slab * row_bytes) if n_slabs else ()
+    rest = [label(values[n_rows - n_left :, :])] if n_left else []
+    labels = device.join(chain(chunks, rest), n_rows)
+    unsure = xp.nonzero(labels < 0)[0]
+    n_unsure = unsure.shape[0]
+    if n_unsure == 0:
+        return labels
+    if metric.squared and dtype != device.wide and 48 * n_unsure * n_features <= plan.budget:
+        # A wide product decides all but the ties, for far less than `exact_labels` would take.
+        close_calls = device.put(device.take_rows(values, unsure), device.wide)
+        decided = nearest(plan, close_calls, metric, device.put(centers, device.wide))
+    else:
+        decided = exact_labels(plan, values, metric, centers, unsure)
+    return device.scatter(labels, unsure, decided)
+
+
+class UnmeasurableError(ValueError):
+    """Some row is not finite, or too large to square."""
+
+
+@primitive
+def check_and_label(
+    plan: Plan, values: Array, metric: Metric, centers: Array, limit: float
+) -> Array:
+    """`nearest` for rows that may hold anything, which a kernel can do in a single pass.
+
+    A magnitude over `limit` raises `UnmeasurableError`, unless the label is certain all the same.
+    """
+    require_measurable(plan, values, limit)
+    return nearest(plan, values, metric, centers)
+
+
+def require_measurable(plan: Plan, values: Array, limit: float) -> None:
+    if largest_magnitude(plan, values) > limit:
+        raise UnmeasurableError
+
+
+def exact_labels(
+    plan: Plan, values: Array, metric: Metric, centers: Array, indices: Array | None = None
+) -> Array:
+    """The definition of a label, which decides the close calls of every faster path.
+
+    The nearest centre by direct differences in the widest type; the lowest index on a tie.
+    With `indices`, only those rows are labelled.
+    """
+    xp, device = plan.xp, plan.device
+    points = metric.embed(xp, device.put(centers, device.wide))
+    n_rows = values.shape[0] if indices is None else indices.shape[0]
+
+    def of_chunk(rows: slice) -> Array:
+        chunk = values[rows, :] if indices is None else device.take_rows(values, indices[rows])
+        # One memory layout, so that the order of summation is the same for every input.
+        chunk = xp.reshape(xp.reshape(chunk, (-1,)), chunk.shape)
+        differences = metric.embed(xp, device.put(chunk, device.wide))[:, None, :] - points
+        return xp.astype(xp.argmin(metric.cost(xp, differences), axis=1), xp.int32)
+
+    row_bytes = 16 * (points.shape[0] + 2) * (points.shape[1] + 1)
+    return device.join(plan.chunks(of_chunk, n_rows, row_bytes), n_rows)
+
+
+def _shortlist(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
+    """The numbers of the centres that may be nearest to one of a very few rows."""
+    xp = plan.xp
+    terms = plan.device.put(centers, values.dtype)[:, None, :] - values
+    terms *= terms if metric.squared else xp.sign(terms)
+    ones = plan.device.full(values.shape[1], 1, values.dtype)
+    costs = xp.reshape(xp.reshape(terms, (-1, ones.shape[0])) @ ones, terms.shape[:2])
+    return xp.nonzero(xp.any(_near_least(xp, costs, values.shape[1]), axis=1))[0]
+
+
+def _near_least(xp: Any, costs: Array, n_features: int) -> Array:
+    """Marks the direct costs, as (centres, rows), that rounding may have kept from being least."""
+    limits = xp.finfo(costs.dtype)
+    margin = 1 + 2 * (n_features + 4) * float(limits.eps)
+    return costs <= xp.min(costs, axis=0) * margin + n_features * float(limits.smallest_normal)
+
+
+def _direct_screen(plan: Plan, metric: Metric, centers: Array) -> Callable[[Array], Array]:
+    """Return a function that marks, as (centres, rows), the centres that may be nearest."""
+    xp = plan.xp
+    return lambda rows: _near_least(xp, direct_costs(xp, metric, rows, centers), centers.shape[1])
+
+
+def _product_screen(plan: Plan, metric: Metric, centers: Array) -> Callable[[Array], Array]:
+    """Like `_direct_screen`, by one matrix product about an origin amid the centres.
+
+    With r = |centre - origin| and reach >= |row| + |origin|, a score is off by at most
+    `rounding` * r * (reach + r). Only centres with r <= 4 * reach + 2 * min(r) can contend, so one
+    far centre does not widen the margin of the rows near the others.
+    """
+    xp = plan.xp
+    n_clusters, n_features = centers.shape
+    limits = xp.finfo(centers.dtype)
+    rounding, tiny = (n_features + 8) * float(limits.eps), float(limits.smallest_normal)
+    origin = xp.sort(centers, axis=0, stable=False)[(n_clusters - 1) // 2, :]
+    shifted = centers - origin
+    squares = xp.vecdot(shifted, shifted)
+    slopes, constants = -2 * shifted, (squares + 2 * (shifted @ origin))[:, None]
+    origin_norm = xp.sqrt(xp.vecdot(origin, origin))
+    least, most = xp.sqrt(xp.min(squares)), xp.sqrt(xp.max(squares))
+    # Rounding onto the unit sphere moves the centres themselves.
+    floor = 8 * rounding if metric.unit else n_features * tiny
+
+    def contenders(rows: Array) -> Array:
+        scores = slopes @ rows.mT
+        scores += constants
+        reach = xp.sqrt(xp.vecdot(rows, rows)) + origin_norm
+        radius = xp.minimum(4 * reach + 2 * least, most)
+        margin = (2 * rounding) * radius * (reach + radius) + floor
+        return scores <= (xp.min(scores, axis=-2) + margin)[..., None, :]
+
+    return contenders

@@ -1,0 +1,93 @@
+"""Sums over rows whose labels are known, in the device's widest type."""
+
+from functools import reduce
+from operator import add
+
+from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.dispatch import primitive
+from kmeans_xp._runtime.metric import Metric
+from kmeans_xp._runtime.plan import Plan
+
+# A table of totals has a row per cluster: a sum for each feature, and then these three columns.
+SIZE, WEIGHT, COST = -3, -2, -1
+
+
+@primitive
+def cluster_totals(
+    plan: Plan, block: Block, metric: Metric, anchors: Array, labels: Array
+) -> Array:
+    """Per cluster: the weighted sums of (row - anchor), its rows, their weight and their cost.
+
+    Anchors are wide, embedded points, one near each cluster, so that an offset costs no digits.
+    Rows labelled -1 belong to no cluster.
+    """
+    return net_totals(plan, block, metric, anchors, labels, labels.shape[0])
+
+
+def net_totals(
+    plan: Plan, block: Block, metric: Metric, anchors: Array, labels: Array, n_added: int
+) -> Array:
+    """The totals of the first `n_added` rows, less those of the rest."""
+    xp = plan.xp
+    n_clusters, n_features = anchors.shape
+    clusters = plan.device.arange(n_clusters, labels.dtype)[:, None]
+
+    def of_chunk(rows: slice) -> Array:
+        values, weights, *_ = block.cut(rows)
+        offsets = _offsets(plan, metric, values, anchors, labels[rows] % n_clusters)
+        costs = metric.cost(xp, offsets)[:, None]
+        signs = plan.device.full(costs.shape, 1, costs.dtype)
+        if rows.stop > n_added:
+            is_added = plan.device.arange(costs.shape[0])[:, None] < n_added - rows.start
+            signs = xp.where(is_added, signs, -1.0)
+        if weights is None and rows.stop <= n_added:
+            columns = [offsets, signs, signs, costs]
+        else:
+            shares = signs if weights is None else signs * weights[:, None]
+            columns = [offsets * shares, signs, shares, costs * shares]
+        return sum_by_label(plan, labels[rows], clusters, xp.concat(columns, axis=1))
+
+    return reduce(add, plan.chunks(of_chunk, labels.shape[0], 9 * n_clusters + 32 * n_features))
+
+
+@primitive
+def label_sums(plan: Plan, masses: Array, labels: Array, n_clusters: int) -> Array:
+    """The sum of the wide `masses` of each cluster."""
+    clusters = plan.device.arange(n_clusters, labels.dtype)[:, None]
+
+    def of_chunk(rows: slice) -> Array:
+        return sum_by_label(plan, labels[rows], clusters, masses[rows][:, None])[:, 0]
+
+    return reduce(add, plan.chunks(of_chunk, labels.shape[0], 9 * n_clusters))
+
+
+def sum_by_label(plan: Plan, labels: Array, clusters: Array, terms: Array) -> Array:
+    """Sum rows of `terms` by a one-hot product. `clusters` is the column 0, 1, 2 and so on."""
+    xp, (n_rows, n_terms) = plan.xp, terms.shape
+    slab = plan.slab_rows(clusters.shape[0] * n_terms)
+    n_slabs = n_rows // slab if slab > 1 else 0
+    whole = n_slabs * slab
+    if whole == 0:
+        return xp.astype(labels == clusters, terms.dtype) @ terms
+    members = xp.astype(xp.reshape(labels[:whole], (n_slabs, 1, slab)) == clusters, terms.dtype)
+    sums = xp.sum(members @ xp.reshape(terms[:whole, :], (n_slabs, slab, n_terms)), axis=0)
+    return sums + sum_by_label(plan, labels[whole:], clusters, terms[whole:, :])
+
+
+@primitive
+def own_costs(plan: Plan, values: Array, metric: Metric, centers: Array, labels: Array) -> Array:
+    """Each row's cost at its own centre, by wide direct differences."""
+    xp = plan.xp
+    n_rows, n_features = values.shape
+    anchors = metric.embed(xp, plan.device.put(centers, plan.device.wide))
+
+    def of_chunk(rows: slice) -> Array:
+        return metric.cost(xp, _offsets(plan, metric, values[rows, :], anchors, labels[rows]))
+
+    return plan.device.join(plan.chunks(of_chunk, n_rows, 32 * n_features), n_rows)
+
+
+def _offsets(plan: Plan, metric: Metric, values: Array, anchors: Array, labels: Array) -> Array:
+    points = metric.embed(plan.xp, plan.device.put(values, plan.device.wide))
+    return points - plan.device.take_rows(anchors, labels)

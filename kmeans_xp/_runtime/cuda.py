@@ -1,0 +1,139 @@
+"""Every call to CuPy that the Array API does not cover: cards, memory, streams and modules."""
+
+import os
+from collections import deque
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray
+from kmeans_xp._runtime.threads import Workers
+
+_PIECE_BYTES = 16 * 2**20
+
+
+class NoGpuError(RuntimeError):
+    """CuPy, the driver, the CUDA libraries or the card is missing."""
+
+
+class Layout(NamedTuple):
+    address: int
+    dtype: str
+    strides: tuple[int, ...]
+    """In elements."""
+
+
+def _module(name: str) -> Any:
+    return import_module(name)
+
+
+def find_gpu(number: int | None) -> ArrayDevice:
+    """The card with this number, or CuPy's current one, once it is seen to work."""
+    try:
+        cupy = _module("cupy")
+    except ImportError as error:
+        raise NoGpuError(
+            f"CUDA needs CuPy, which could not be imported ({error}). Run: "
+            "pip install 'cupy-cuda12x[ctk]', or 'cupy-cuda13x[ctk]' for a CUDA 13 driver."
+        ) from error
+    if cupy.cuda.runtime.driverGetVersion() == 0:
+        raise NoGpuError("CUDA needs an NVIDIA driver, and none was found. Install one.")
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise NoGpuError(
+            f"The NVIDIA driver offers no card ({error}). Check CUDA_VISIBLE_DEVICES, and that "
+            "CuPy was not built for a newer CUDA than the one that nvidia-smi names."
+        ) from error
+    if number is not None and number >= count:
+        raise NoGpuError(f"There is no cuda:{number}; the last card is cuda:{count - 1}.")
+    return _working_gpu(cupy.cuda.runtime.getDevice() if number is None else number, os.getpid())
+
+
+@cache
+def _working_gpu(number: int, process: int) -> ArrayDevice:
+    """Cached by process, since a forked child cannot use its parent's CUDA."""
+    cupy = _module("cupy")
+    try:
+        with cupy.cuda.Device(number):
+            probe = cupy.ones((2, 2))
+            float(cupy.sum(probe @ probe))  # Loads both the compiler and cuBLAS.
+    except (ImportError, OSError, RuntimeError, MemoryError) as error:
+        raise NoGpuError(
+            f"CuPy cannot compute on cuda:{number} ({error}). If a CUDA library is missing, run: "
+            "pip install 'cupy-cuda12x[ctk]', or 'cupy-cuda13x[ctk]' for that CuPy."
+        ) from error
+    return ArrayDevice.of(probe)
+
+
+def gpu_memory(device: ArrayDevice) -> tuple[int, int]:
+    """Free and total bytes, counting what CuPy's pool has cached and keeping to its limit."""
+    cupy = _module("cupy")
+    with device.active():
+        free, total = cupy.cuda.runtime.memGetInfo()
+        pool = cupy.get_default_memory_pool()
+        limit = min(pool.get_limit() or total, total)
+        return min(free + pool.free_bytes(), limit - pool.used_bytes()), limit
+
+
+def rounds_products(device: ArrayDevice) -> bool:
+    """Whether cuBLAS has been allowed to multiply float32 with fewer digits."""
+    cupy = _module("cupy")
+    with device.active():
+        chosen = cupy._core.get_compute_type(cupy.float32)
+    by_default = chosen == cupy._core._routines_linalg.COMPUTE_TYPE_DEFAULT
+    return not by_default or os.environ.get("NVIDIA_TF32_OVERRIDE", "0") != "0"
+
+
+def identity(device: ArrayDevice) -> tuple[int, int]:
+    """A card's number, and its compute capability, such as 90."""
+    return device.handle.id, int(device.handle.compute_capability)
+
+
+def layout_of(array: Array) -> Layout:
+    strides = tuple(step // array.itemsize for step in array.strides)
+    return Layout(array.data.ptr, array.dtype.name, strides)
+
+
+def load_function(cubin_path: str, name: str) -> Any:
+    cupy = _module("cupy")
+    return cupy.RawModule(path=cubin_path).get_function(name)
+
+
+class Uploader:
+    """Copies host rows to a card on a stream of its own, so that the card goes on computing."""
+
+    def __init__(self, device: ArrayDevice, workers: Workers) -> None:
+        cupy = _module("cupy")
+        self._place, self._workers = device, workers
+        with device.active():
+            self._stream = cupy.cuda.Stream(non_blocking=True)
+
+    def reserve(self, shape: tuple[int, int], dtype: str) -> Callable[[HostArray], Array]:
+        """Allocate a block here, and return the function that fills it from any thread."""
+        cupy = _module("cupy")
+        with self._place.active():
+            block = cupy.empty(shape, dtype)
+            # The pool may have handed out memory that queued kernels have yet to read.
+            self._stream.wait_event(cupy.cuda.get_current_stream().record())
+        return lambda rows: self._fill(block, rows, dtype)
+
+    def _fill(self, block: Array, rows: HostArray, dtype: str) -> Array:
+        cupyx = _module("cupyx")
+
+        def copy(piece: slice) -> None:
+            with self._place.active():
+                pinned = cupyx.empty_pinned(rows[piece].shape, dtype)
+                np.copyto(pinned, rows[piece], casting="unsafe")
+                block[piece, :].set(pinned, self._stream)
+                # Only then may the pinned buffer return to its pool.
+                self._stream.record().synchronize()
+
+        n_rows, n_features = rows.shape
+        step = max(1, _PIECE_BYTES // (n_features * np.dtype(dtype).itemsize))
+        pieces = [slice(row, min(row + step, n_rows)) for row in range(0, n_rows, step)]
+        deque(self._workers.map(copy, pieces, len(pieces)), maxlen=0)
+        return block

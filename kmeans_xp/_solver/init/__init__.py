@@ -1,0 +1,1 @@
+"""Starting centres: the textbook seedings, and the default search."""

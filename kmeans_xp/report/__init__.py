@@ -1,0 +1,1 @@
+"""Column profiles, explanations of clusters, and the HTML report."""
