@@ -6,7 +6,7 @@ import numpy as np
 
 from kmeans_xp._blocks.options import Scaling
 from kmeans_xp._blocks.rows import Rows
-from kmeans_xp._kernels.portable.sums import SIZE, WEIGHT, cluster_totals
+from kmeans_xp._kernels.portable.sums import cluster_stats
 from kmeans_xp._runtime.arrays import Array, HostArray, to_host
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import EUCLIDEAN
@@ -43,9 +43,9 @@ def column_means(rows: Rows) -> HostArray:
 def _block_means(plan: Plan, block: Block) -> Moments:
     xp, anchor = plan.xp, _heaviest_row(plan, block)
     labels = plan.device.full(block.values.shape[0], 0, xp.int32)
-    totals = cluster_totals(plan, block, EUCLIDEAN, anchor[None, :], labels)[0, :]
-    weight = totals[WEIGHT]
-    return weight, anchor + totals[:SIZE] / xp.where(weight > 0, weight, 1.0), xp.zeros_like(anchor)
+    stats = cluster_stats(plan, block, EUCLIDEAN, anchor[None, :], labels)
+    weight, sums = stats.weights[0], stats.sums[0, :]
+    return weight, anchor + sums / xp.where(weight > 0, weight, 1.0), xp.zeros_like(anchor)
 
 
 def _heaviest_row(plan: Plan, block: Block) -> Array:

@@ -14,7 +14,7 @@ from dask.task_spec import Alias, DataNode
 from kmeans_xp._blocks.checks import check_values
 from kmeans_xp._blocks.dask_graph import Scheduler, Shares, each
 from kmeans_xp._blocks.options import BlockOptions
-from kmeans_xp._blocks.rows import PerBlock, Rows
+from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._io.dask_table import DaskTable, Outline, da
 from kmeans_xp._io.inputs import as_real_array
 from kmeans_xp._io.table import Table, split_indices
@@ -93,26 +93,25 @@ class DaskRows(Rows):
     def _fetch(self, shares: Shares, name: str) -> list[Any]:
         return self._scheduler.run(shares.named(name))[1]
 
-    def update(
-        self, task: Callable[..., tuple[Any, R]], *kept: PerBlock
-    ) -> tuple[PerBlock, list[R]]:
+    def update(self, task: Callable[..., tuple[Any, R]], *kept: Shares) -> tuple[Shares, list[R]]:
         copies = (each(deepcopy, shares) for shares in kept)
-        pairs = self._each(task, self._blocks(), *copies).named("update")
+        pairs = self._each(partial(_noting_twins, task), self._blocks(), *copies).named("update")
         held, results = self._scheduler.run(each(itemgetter(1), pairs).named("result"), pairs)
-        return each(itemgetter(0), held), results
+        self.plan.twins_run.update(*(twins for _, twins in results))
+        return each(itemgetter(0), held), [result for result, _ in results]
 
-    def map(self, task: Callable[..., R], *kept: PerBlock) -> list[R]:
+    def map(self, task: Callable[..., R], *kept: Shares) -> list[R]:
         return self._fetch(self._each(task, self._blocks(), *kept), "map")
 
-    def derive(self, task: Callable[..., Any], *kept: PerBlock) -> PerBlock:
+    def derive(self, task: Callable[..., Any], *kept: Shares) -> Shares:
         return self._each(task, *kept)
 
-    def collect(self, task: Callable[..., Array], *kept: PerBlock) -> Array:
+    def collect(self, task: Callable[..., Array], *kept: Shares) -> Array:
         """The result is lazy. Only the first block is computed now, to learn its type."""
         results = self._each(_send_home, self._each(task, self._blocks(), *kept))
         return self._as_array(results.named("rows"))
 
-    def join(self, kept: PerBlock) -> Array:
+    def join(self, kept: Shares) -> Array:
         return self._as_array(self._scheduler.hold(self._each(_send_home, kept).named("rows")))
 
     def _as_array(self, shares: Shares) -> Array:
@@ -125,7 +124,7 @@ class DaskRows(Rows):
         chunks = self._table.chunks, *((length,) for length in empty.shape[1:])
         return da.Array(graph, name, chunks, meta=empty)
 
-    def split(self, per_row: Array) -> PerBlock:
+    def split(self, per_row: Array) -> Shares:
         chunks = (self._table.chunks, *per_row.shape[1:])
         if isinstance(per_row, da.Array):
             array = per_row.rechunk(chunks, method="tasks")
@@ -136,7 +135,7 @@ class DaskRows(Rows):
     def take(self, indices: HostArray) -> Block:
         return Block(*self._gather(indices, self._values, *filter(None, [self._weights])))
 
-    def pick(self, kept: PerBlock, indices: HostArray) -> Array:
+    def pick(self, kept: Shares, indices: HostArray) -> Array:
         return self._gather(indices, kept)[0]
 
     def _gather(self, indices: HostArray, *kept: Shares) -> list[Array]:
@@ -153,6 +152,14 @@ def _with_plan(plan: Plan, task: Callable[..., R], *arguments: Any) -> R:
     # A plan owns its threads, so tasks that run at once must not share one.
     with replace(plan) as own:
         return task(own, *arguments)
+
+
+def _noting_twins(
+    task: Callable[..., tuple[Any, R]], plan: Plan, *arguments: Any
+) -> tuple[Any, tuple[R, set[str]]]:
+    """A worker has a plan of its own, so it reports which twins it ran."""
+    kept, result = task(plan, *arguments)
+    return kept, (result, plan.twins_run)
 
 
 def _prepare(

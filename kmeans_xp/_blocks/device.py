@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -94,7 +94,7 @@ class DeviceRows(LocalRows):
                 due = following
             yield due.result()
 
-    def _run(self, task: Callable[..., R], kept: tuple[PerBlock, ...]) -> Iterator[R]:
+    def _run(self, task: Callable[..., R], kept: tuple[PerBlock[Any], ...]) -> Iterator[R]:
         n_done = 0
         while n_done < len(self._edges) - 1:
             try:
@@ -106,7 +106,7 @@ class DeviceRows(LocalRows):
                     raise
 
     def _run_from(
-        self, first: int, task: Callable[..., R], kept: tuple[PerBlock, ...]
+        self, first: int, task: Callable[..., R], kept: tuple[PerBlock[Any], ...]
     ) -> Iterator[R]:
         for number, block in enumerate(self._blocks(self._edges[first:]), first):
             yield task(self.plan, block, *(self._unpark(shares[number]) for shares in kept))
@@ -119,7 +119,7 @@ class DeviceRows(LocalRows):
             remedy = "fewer blocks stay on it"
         elif self._n_halvings < _MOST_HALVINGS:
             self._n_halvings, self._n_resident, self._parks = self._n_halvings + 1, 0, True
-            self.plan = replace(self.plan, budget=self.plan.budget // 2)
+            self.plan = self.plan.with_budget(self.plan.budget // 2)
             if not self._edges_are_final:
                 self._halve_blocks(n_done)
             remedy = "the work goes on in smaller blocks"
@@ -134,20 +134,20 @@ class DeviceRows(LocalRows):
         self._edges, self._held = sorted({*self._edges, *middles}), {}
 
     def update(
-        self, task: Callable[..., tuple[Any, R]], *kept: PerBlock
-    ) -> tuple[PerBlock, list[R]]:
+        self, task: Callable[..., tuple[Any, R]], *kept: PerBlock[Any]
+    ) -> tuple[PerBlock[Any], list[R]]:
         results = [(self._park(share), small) for share, small in self._run(task, kept)]
         self._edges_are_final = True
         return [result[0] for result in results], [result[1] for result in results]
 
-    def derive(self, task: Callable[..., Any], *kept: PerBlock) -> PerBlock:
+    def derive(self, task: Callable[..., Any], *kept: PerBlock[Any]) -> PerBlock[Any]:
         by_block = zip(*kept, strict=True)
         return [self._park(task(self.plan, *self._unpark(shares))) for shares in by_block]
 
-    def join(self, kept: PerBlock) -> Array:
+    def join(self, kept: PerBlock[Any]) -> Array:
         return super().join(share.array if isinstance(share, _Parked) else share for share in kept)
 
-    def split(self, per_row: Array) -> PerBlock:
+    def split(self, per_row: Array) -> PerBlock[Any]:
         put = self.plan.device.put
         return [self._park(put(per_row[start:stop])) for start, stop in pairwise(self.edges)]
 

@@ -87,26 +87,26 @@ class LocalRows(Rows):
             self._held[start] = block
         return block
 
-    def _run(self, task: Callable[..., R], kept: tuple[PerBlock, ...]) -> Iterator[R]:
+    def _run(self, task: Callable[..., R], kept: tuple[PerBlock[Any], ...]) -> Iterator[R]:
         blocks = self._held.values() if self._all_held else self._blocks(self.edges)
         return (task(self.plan, *each) for each in zip(blocks, *kept, strict=True))
 
     def update(
-        self, task: Callable[..., tuple[Any, R]], *kept: PerBlock
-    ) -> tuple[PerBlock, list[R]]:
+        self, task: Callable[..., tuple[Any, R]], *kept: PerBlock[Any]
+    ) -> tuple[PerBlock[Any], list[R]]:
         shares, results = zip(*self._run(task, kept), strict=True)
         return list(shares), list(results)
 
-    def derive(self, task: Callable[..., Any], *kept: PerBlock) -> PerBlock:
+    def derive(self, task: Callable[..., Any], *kept: PerBlock[Any]) -> PerBlock[Any]:
         return [task(self.plan, *shares) for shares in zip(*kept, strict=True)]
 
-    def collect(self, task: Callable[..., Array], *kept: PerBlock) -> Array:
+    def collect(self, task: Callable[..., Array], *kept: PerBlock[Any]) -> Array:
         return self.join(self._run(task, kept))
 
-    def join(self, kept: PerBlock) -> Array:
+    def join(self, kept: PerBlock[Any]) -> Array:
         return self.plan.home.join(map(self.plan.home.put, kept), self.n_rows)
 
-    def split(self, per_row: Array) -> PerBlock:
+    def split(self, per_row: Array) -> PerBlock[Any]:
         return [self.plan.device.put(per_row[start:stop]) for start, stop in pairwise(self.edges)]
 
     def take(self, indices: HostArray) -> Block:
@@ -125,7 +125,7 @@ class LocalRows(Rows):
     def _pick_from(self, share: Array, indices: HostArray) -> Array:
         return self.plan.device.take_rows(share, indices)
 
-    def pick(self, kept: PerBlock, indices: HostArray) -> Array:
+    def pick(self, kept: PerBlock[Any], indices: HostArray) -> Array:
         if len(kept) == 1:
             return self._pick_from(kept[0], indices)
         hits, restore = split_indices(self.edges, indices)

@@ -10,15 +10,16 @@ from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.plan import Plan
 
 R = TypeVar("R")
+T = TypeVar("T")
 
-PerBlock: TypeAlias = Any
-"""Something for each block, held wherever the block is. Only its `Rows` looks inside."""
+PerBlock: TypeAlias = list[T] | Any
+"""A `T` for each block, held wherever the block is. Only its `Rows` looks inside."""
 
 
 class Rows(ABC):
     """Runs a task on each block, and returns the small results in block order.
 
-    A task is called as `task(plan, block, *its share of each Kept)`. It may run in another process,
+    A task is called as `task(plan, block, *its shares of kept)`. It may run in another process,
     so it uses the plan that it is given, and holds no `Rows`. Blocks are never empty.
     """
 
@@ -33,35 +34,35 @@ class Rows(ABC):
 
     @abstractmethod
     def update(
-        self, task: Callable[..., tuple[Any, R]], *kept: PerBlock
-    ) -> tuple[PerBlock, list[R]]:
+        self, task: Callable[..., tuple[Any, R]], *kept: PerBlock[Any]
+    ) -> tuple[PerBlock[Any], list[R]]:
         """Run a task that returns (what to keep beside the block, a small result).
 
         The task may overwrite `kept`, so callers go on with what is returned.
         """
 
-    def map(self, task: Callable[..., R], *kept: PerBlock) -> list[R]:
+    def map(self, task: Callable[..., R], *kept: PerBlock[Any]) -> list[R]:
         """Run a task that only returns a small result."""
         return self.update(partial(_keep_nothing, task), *kept)[1]
 
-    def keep(self, task: Callable[..., Any], *kept: PerBlock) -> PerBlock:
+    def keep(self, task: Callable[..., Any], *kept: PerBlock[Any]) -> PerBlock[Any]:
         """Run a task that only returns something to keep."""
         return self.update(partial(_return_nothing, task), *kept)[0]
 
     @abstractmethod
-    def derive(self, task: Callable[..., Any], *kept: PerBlock) -> PerBlock:
+    def derive(self, task: Callable[..., Any], *kept: PerBlock[Any]) -> PerBlock[Any]:
         """Keep `task(plan, *shares)`, without reading the rows."""
 
     @abstractmethod
-    def collect(self, task: Callable[..., Array], *kept: PerBlock) -> Array:
+    def collect(self, task: Callable[..., Array], *kept: PerBlock[Any]) -> Array:
         """Join what a task returns for each row, as a result for the user."""
 
     @abstractmethod
-    def join(self, kept: PerBlock) -> Array:
+    def join(self, kept: PerBlock[Any]) -> Array:
         """Join kept per-row arrays, as a result for the user."""
 
     @abstractmethod
-    def split(self, per_row: Array) -> PerBlock:
+    def split(self, per_row: Array) -> PerBlock[Any]:
         """The reverse of `join`."""
 
     @abstractmethod
@@ -69,7 +70,7 @@ class Rows(ABC):
         """A few rows and their weights, in the order asked."""
 
     @abstractmethod
-    def pick(self, kept: PerBlock, indices: HostArray) -> Array:
+    def pick(self, kept: PerBlock[Any], indices: HostArray) -> Array:
         """Like `take`, for kept per-row arrays."""
 
     @abstractmethod

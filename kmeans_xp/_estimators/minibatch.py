@@ -15,7 +15,6 @@ from kmeans_xp._estimators.protocol import also_sklearns
 from kmeans_xp._estimators.space import Space
 from kmeans_xp._estimators.starts import count_starts, draw_start
 from kmeans_xp._estimators.training import Training, open_training
-from kmeans_xp._kernels.portable.sums import COST, SIZE
 from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray, to_host
 from kmeans_xp._runtime.metric import Metric, find_metric
 from kmeans_xp._solver.batches import Draws
@@ -157,7 +156,9 @@ class MiniBatchKMeans(Model):
                 running, cost, stop = descend(draws, metric, running, schedule, observe)
             results = _resumable(rows, training.space, running, training.table.dtype)
             if self.compute_labels:
-                partition = Partition(rows, metric, training.to_points(results["cluster_centers_"]))
+                partition = Partition.around(
+                    rows, metric, training.to_points(results["cluster_centers_"])
+                )
                 results |= training.results(partition)
                 means = training.means(partition)
             else:
@@ -279,7 +280,7 @@ class MiniBatchKMeans(Model):
             labels, sizes, inertia = batch.relabel(points)
             results["labels_"] = rows.join(labels)
         else:
-            sizes, inertia = batch.totals[:, SIZE], space.metric.objective(batch.total(COST))
+            sizes, inertia = batch.stats.sizes, space.metric.objective(batch.cost())
         results |= _describe(rows, sizes, inertia)
         means, n_iter = _estimate_means(rows, space, running), getattr(self, "n_iter_", 0)
         return self._store(space, means, n_iter_=n_iter, converged_=False, **results)

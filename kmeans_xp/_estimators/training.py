@@ -36,12 +36,12 @@ class Training:
         return self.space.to_points(self.rows.plan, centers, self.rows.dtype)
 
     def results(self, partition: Partition) -> dict[str, Any]:
-        """The fitted attributes that describe `partition`, which this may move slightly."""
+        """The fitted attributes that describe `partition`, whose labels this may take over."""
         plan = self.rows.plan
         centers = self.to_centers(partition.centers)
         if self.space.scaling is not None:
             # The labels must belong to the centres as they were rounded in the table's units.
-            partition.move(self.to_points(centers))
+            partition = partition.moved_to(self.to_points(centers))
         return {
             "cluster_centers_": centers,
             "cluster_sizes_": plan.home.put(partition.sizes, plan.home.index),

@@ -180,6 +180,18 @@ class ArrayDevice:
         with self.active():
             return self.xp.take(array, indices, axis=0)
 
+    def true_indices(self, *masks: Array) -> list[Array]:
+        """`nonzero` of several vectors, with one wait for the device between them."""
+        xp = self.xp
+        if self.on_host:
+            return [xp.nonzero(mask)[0] for mask in masks]
+        running = [xp.cumulative_sum(xp.astype(mask, self.index)) for mask in masks]
+        counts = to_host(xp.stack([each[-1] for each in running])).tolist()
+        return [
+            xp.astype(xp.searchsorted(each, self.arange(count), side="right"), self.index)
+            for each, count in zip(running, counts, strict=True)
+        ]
+
     def scatter(self, array: Array, indices: Array, values: Array) -> Array:
         """Return the vector `array`, which the caller gives up, with `values` at rising `indices`.
 

@@ -1,32 +1,38 @@
-"""Swaps a primitive for its fused twin, where the plan's kernels have one."""
+"""Chooses between the portable definition of a primitive and its compiled twin."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, wraps
 from importlib import import_module
-from importlib.util import find_spec
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from kmeans_xp._runtime.plan import Plan
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+Twins: TypeAlias = Mapping[Callable[..., Any], Callable[..., Any]]
+"""From each primitive to its twin, which has the same signature."""
+
+
+@cache
+def twins_of(kernels: str) -> Twins:
+    """The registry of "numba" or "triton". It is imported late, since it loads the compiler."""
+    twins: Twins = import_module(f"kmeans_xp._kernels.{kernels}.twins").TWINS
+    return twins
+
 
 def primitive(portable: Callable[Concatenate[Plan, P], R]) -> Callable[Concatenate[Plan, P], R]:
-    """Mark the portable definition of a primitive.
+    """Mark a portable definition, which runs unless the plan's kernels register a twin for it.
 
-    The twin of `primitives.topic.name` is `<plan.kernels>.topic.name`, with the same signature.
+    The definition itself stays reachable as `__wrapped__`.
     """
-
-    @cache
-    def version(kernels: str | None) -> Callable[Concatenate[Plan, P], R]:
-        module = portable.__module__.replace(".portable.", f".{kernels}.")
-        if kernels is None or find_spec(module) is None:
-            return portable
-        return getattr(import_module(module), portable.__name__, portable)
 
     @wraps(portable)
     def dispatch(plan: Plan, /, *arguments: Any, **options: Any) -> R:
-        return version(plan.kernels)(plan, *arguments, **options)
+        twin: Callable[..., R] | None = None
+        if plan.kernels is None or (twin := twins_of(plan.kernels).get(dispatch)) is None:
+            return portable(plan, *arguments, **options)
+        plan.twins_run.add(portable.__name__)
+        return twin(plan, *arguments, **options)
 
     return dispatch

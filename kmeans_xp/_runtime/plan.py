@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, Self, TypeVar
@@ -40,7 +40,7 @@ class Plan:
     home: ArrayDevice
     """Where the input came from and the results go."""
     kernels: str | None
-    """The subpackage of `_backend` that holds the fused kernels, or None for the portable path."""
+    """Whose twins run, "numba" or "triton"; or None for the portable path."""
     budget: int
     """Working memory in bytes."""
     n_threads: int
@@ -77,10 +77,20 @@ class Plan:
     def workers(self) -> Workers:
         return Workers(self.n_threads)
 
+    @cached_property
+    def twins_run(self) -> set[str]:
+        """The names of the primitives for which a compiled twin has run."""
+        return set()
+
     @property
     def description(self) -> str:
         named = self.home if self.device is HOST and self.home.on_host else self.device
-        return f"{named.library}/{named.name}/{'fused' if self.kernels else 'portable'}"
+        return f"{named.library}/{named.name}/{'fused' if self.twins_run else 'portable'}"
+
+    def with_budget(self, budget: int) -> "Plan":
+        smaller = replace(self, budget=budget)
+        vars(smaller)["twins_run"] = self.twins_run
+        return smaller
 
     @property
     def block_bytes(self) -> int:

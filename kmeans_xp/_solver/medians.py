@@ -52,7 +52,7 @@ class Medians:
         return self._latest[1]
 
 
-def cluster_medians(rows: Rows, labels: PerBlock, guesses: Array, sizes: Array) -> Array:
+def cluster_medians(rows: Rows, labels: PerBlock[Array], guesses: Array, sizes: Array) -> Array:
     """The wide medians of clusters of these `sizes`. One without weight keeps its guess."""
     return _midpoints(rows, *_MedianSearch(rows, labels, guesses, sizes, None).run())
 
@@ -66,7 +66,7 @@ class _MedianSearch:
     """Finds both middle values of every cell. They differ only where its weight splits evenly."""
 
     def __init__(
-        self, rows: Rows, labels: PerBlock, centers: Array, sizes: Array, reach: Array | None
+        self, rows: Rows, labels: PerBlock[Array], centers: Array, sizes: Array, reach: Array | None
     ) -> None:
         self._rows, self._labels, self._sizes = (
             rows,

@@ -8,13 +8,14 @@ from operator import add
 from typing import Literal, NamedTuple, TypeAlias
 
 from kmeans_xp._blocks.rows import PerBlock, Rows
-from kmeans_xp._kernels.portable.assignment import State, Step, assign_rows
-from kmeans_xp._kernels.portable.sums import COST, SIZE, WEIGHT, own_costs
+from kmeans_xp._kernels.portable.assignment import Assignment, Centers, assign_rows
+from kmeans_xp._kernels.portable.sums import own_costs
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.batches import Draws
+from kmeans_xp._solver.partition import assign_to_nearest
 from kmeans_xp._solver.reassign import reassign_starved
 
 Stop: TypeAlias = Literal["tol", "max_no_improvement", "max_iter"]
@@ -35,22 +36,27 @@ class Batch:
     def __init__(self, rows: Rows, metric: Metric, running: Running) -> None:
         self.rows, self._metric, self._running = rows, metric, running
         self._anchors = metric.embed(rows.plan.xp, running.means)
-        self._centers = rows.plan.device.put(self._anchors, rows.dtype)
-        step = Step(self._centers, running.weights * 0, self._anchors)
-        self._states, totals = rows.update(partial(_assign, metric, step))
-        self.totals: Array = reduce(add, totals)
-        """As from `cluster_totals`."""
+        values = rows.plan.device.put(self._anchors, rows.dtype)
+        self._centers = Centers.start(rows.plan, metric, values)
+        self._assignments, changes = assign_to_nearest(
+            rows, metric, self._centers, self._anchors, None
+        )
+        self.stats = changes.stats
 
-    def total(self, column: int) -> float:
-        return float(self.rows.plan.xp.sum(self.totals[:, column]))
+    def cost(self) -> float:
+        return float(self.rows.plan.xp.sum(self.stats.costs))
+
+    def mean_cost(self) -> float:
+        xp = self.rows.plan.xp
+        return float(xp.sum(self.stats.costs) / xp.sum(self.stats.weights))
 
     def absorb(self, reassignment_ratio: float) -> Running:
         """The running means, with these rows added."""
         xp, metric = self.rows.plan.xp, self._metric
         means, weights, n_steps = self._running
-        sums, weights = self.totals[:, :SIZE], weights + self.totals[:, WEIGHT]
+        sums, weights = self.stats.sums, weights + self.stats.weights
         if metric.unit:
-            sums = sums + self.totals[:, WEIGHT:COST] * (self._anchors - means)
+            sums = sums + self.stats.weights[:, None] * (self._anchors - means)
         means = means + sums / xp.where(weights > 0, weights, 1.0)[:, None]
         if metric.unit:
             # Where rows cancel out, every direction is as good as the one the centre has.
@@ -62,30 +68,24 @@ class Batch:
             means, weights = reassign_starved(self.rows, metric, means, weights, reassignment_ratio)
         return Running(means, weights, n_steps + 1)
 
-    def relabel(self, centers: Array) -> tuple[PerBlock, Array, float]:
+    def relabel(self, centers: Array) -> tuple[PerBlock[Array], Array, float]:
         """The labels, cluster sizes and inertia at centres near the old ones. Call it once."""
         plan, metric = self.rows.plan, self._metric
-        xp, wide = plan.xp, plan.device.wide
-        moves = metric.embed(xp, plan.device.put(centers, wide))
-        moves = moves - metric.embed(xp, plan.device.put(self._centers, wide))
-        step = Step(centers, xp.sqrt(xp.vecdot(moves, moves)), self._anchors)
-        labels, found = self.rows.update(partial(_relabel, metric, step), self._states)
-        sizes = reduce(add, [change for change, _ in found], self.totals[:, SIZE])
+        task = partial(
+            _relabel, metric, self._centers.moved_to(plan, metric, centers), self._anchors
+        )
+        labels, found = self.rows.update(task, self._assignments)
+        sizes = reduce(add, [change for change, _ in found], self.stats.sizes)
         return labels, sizes, float(metric.objective(sum(cost for _, cost in found)))
 
 
-def _assign(metric: Metric, step: Step, plan: Plan, block: Block) -> tuple[State, Array]:
-    state, changes = assign_rows(plan, block, metric, step, None)
-    return state, changes.totals
-
-
 def _relabel(
-    metric: Metric, step: Step, plan: Plan, block: Block, state: State
+    metric: Metric, centers: Centers, anchors: Array, plan: Plan, block: Block, before: Assignment
 ) -> tuple[Array, tuple[Array, float]]:
-    state, changes = assign_rows(plan, block, metric, step, state)
-    costs = own_costs(plan, block.values, metric, step.centers, state.labels)
+    (labels, _), changes = assign_rows(plan, block, metric, centers, anchors, before)
+    costs = own_costs(plan, block.values, metric, centers.values, labels)
     cost = plan.xp.sum(costs) if block.weights is None else costs @ block.weights
-    return state.labels, (changes.totals[:, SIZE], float(cost))
+    return labels, (changes.stats.sizes, float(cost))
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def descend(
         before, running = running, batch.absorb(schedule.reassignment_ratio)
         # A plain mean at first, and in the end one over about half an epoch.
         share = min(1, max(1 / step, 2 * schedule.batch_size / (rows.n_rows + 1)))
-        smoothed += share * (batch.total(COST) / batch.total(WEIGHT) - smoothed)
+        smoothed += share * (batch.mean_cost() - smoothed)
         if observe:
             observe(smoothed)
         if schedule.tol:

@@ -1,11 +1,15 @@
-"""Which rows belong to which centre, kept up to date as the centres move."""
+"""The state of a Lloyd run: which rows belong to which centre, and each cluster's sums."""
 
-from functools import partial, reduce
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
 from operator import add
+from typing import TypeAlias
 
 from kmeans_xp._blocks.rows import PerBlock, Rows
-from kmeans_xp._kernels.portable.assignment import Changes, State, Step, assign_rows
-from kmeans_xp._kernels.portable.sums import COST, SIZE, WEIGHT, cluster_totals
+from kmeans_xp._kernels.portable.assignment import Assignment, Centers, Changes, assign_rows
+from kmeans_xp._kernels.portable.sums import ClusterStats, cluster_stats
+from kmeans_xp._kernels.portable.update import Momentum, RunningStats, Update, update_centers
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
@@ -14,146 +18,159 @@ from kmeans_xp._runtime.plan import Plan
 # Each recount gains all the digits of a float, so this covers its whole range.
 _MOST_RECOUNTS = 24
 
+Assigner: TypeAlias = Callable[
+    [Rows, Metric, Centers, Array, "PerBlock[Assignment] | None"],
+    tuple["PerBlock[Assignment]", Changes],
+]
+"""The assignment step, with the signature of `assign_to_nearest`."""
 
-def sum_totals(rows: Rows, metric: Metric, anchors: Array, labels: PerBlock) -> Array:
-    """`cluster_totals` over all blocks."""
 
-    def of_block(plan: Plan, block: Block, block_labels: Array) -> Array:
-        return cluster_totals(plan, block, metric, anchors, block_labels)
+def assign_to_nearest(
+    rows: Rows,
+    metric: Metric,
+    centers: Centers,
+    anchors: Array,
+    before: PerBlock[Assignment] | None,
+) -> tuple[PerBlock[Assignment], Changes]:
+    """Give each row its nearest centre. `before` may be overwritten."""
+    task = partial(_assign_block, metric, centers, anchors)
+    assignments, changes = rows.update(task) if before is None else rows.update(task, before)
+    return assignments, reduce(Changes.join, changes)
+
+
+def sum_stats(rows: Rows, metric: Metric, anchors: Array, labels: PerBlock[Array]) -> ClusterStats:
+    """`cluster_stats` over all blocks."""
+
+    def of_block(plan: Plan, block: Block, block_labels: Array) -> ClusterStats:
+        return cluster_stats(plan, block, metric, anchors, block_labels)
 
     return reduce(add, rows.map(of_block, labels))
 
 
+@dataclass(frozen=True)
 class Partition:
-    """Every row's nearest centre, and running totals for each cluster.
+    """The rows at some centres, and the update that follows. Its arrays stay on the device.
 
-    Only rows that change cluster touch the totals. They are counted afresh, about the clusters'
+    Only rows that change cluster touch the sums. Those are counted afresh, about the clusters'
     means, whenever what has passed through them dwarfs what they hold.
     """
 
+    rows: Rows
+    metric: Metric
+    assign: Assigner
+    at: Centers
+    assignments: PerBlock[Assignment]
+    update: Update
     n_changed: int
-    n_empty: int
-    """Clusters with no weight."""
-    weights: Array
-    _totals: Array
-    _shifts: Array
-    """From each anchor to its cluster's mean."""
-    _spreads: Array
-    """Under a squared metric, each cluster's cost about its mean."""
-    _inertia: float | None
+    """Rows of positive weight that changed cluster on the way here."""
 
-    def __init__(self, rows: Rows, metric: Metric, centers: Array) -> None:
-        self.rows, self.metric, self.centers = rows, metric, centers
-        self._xp, self._place = rows.plan.xp, rows.plan.device
-        self._eps = float(self._xp.finfo(self._place.wide).eps)
-        self.points = self._embed(centers)
-        """The centres, wide and embedded."""
-        self._anchor(self.points)
-        changes = self._advance(self._xp.zeros_like(self.points[:, 0]))
-        self._peak_weights, self._peak_costs = changes[:, WEIGHT], changes[:, COST]
-        self._accept(changes)
+    @staticmethod
+    def around(
+        rows: Rows, metric: Metric, centers: Array, assign: Assigner = assign_to_nearest
+    ) -> "Partition":
+        """Assign every row, in one pass."""
+        at = Centers.start(rows.plan, metric, centers)
+        running = RunningStats.empty(rows.plan, at.points)
+        return _step(rows, metric, assign, at, running, None, None)
+
+    def reassigned(self, centers: Centers, momentum: Momentum | None = None) -> "Partition":
+        """The partition at new centres. It takes over this one's labels, which must not be used."""
+        running, before = self.update.running, self.assignments
+        return _step(self.rows, self.metric, self.assign, centers, running, before, momentum)
+
+    def moved_to(self, values: Array) -> "Partition":
+        """Like `reassigned`, but with no pass if no centre moves."""
+        centers = self.at.moved_to(self.rows.plan, self.metric, values)
+        return self.reassigned(centers) if self.rows.plan.xp.any(centers.movement > 0) else self
 
     @property
-    def labels(self) -> PerBlock:
-        return self.rows.derive(_labels_of, self._states)
+    def centers(self) -> Array:
+        return self.at.values
+
+    @property
+    def points(self) -> Array:
+        return self.at.points
+
+    @property
+    def labels(self) -> PerBlock[Array]:
+        return self.rows.derive(_labels_of, self.assignments)
 
     @property
     def sizes(self) -> Array:
-        return self._totals[:, SIZE]
+        return self.update.running.stats.sizes
 
-    def move(self, centers: Array) -> bool:
-        """Assign the rows to new centres. Returns False, having done nothing, if none moved."""
-        xp, metric = self._xp, self.metric
-        points = self._embed(centers)
-        steps = points - self.points
-        if not xp.count_nonzero(steps):
-            self.n_changed = 0
-            return False
-        self.centers, self.points = centers, points
-        movement = xp.sqrt(xp.vecdot(steps, steps)) if metric.squared else metric.cost(xp, steps)
-        self._accept(self._totals + self._advance(movement, self._states))
-        return True
+    @property
+    def weights(self) -> Array:
+        return self.update.running.stats.weights
+
+    @property
+    def n_empty(self) -> int:
+        """Clusters with no weight."""
+        return int(self.update.status.n_empty)
 
     def means(self, without: tuple[Block, Array] | None = None) -> Array:
         """The mean of each cluster's embedded rows, leaving out some rows with their labels."""
         if without is None:
-            return self._anchors + self._shifts
-        leaving = cluster_totals(self.rows.plan, without[0], self.metric, self._anchors, without[1])
-        rest = self._totals - leaving
-        holds = (rest[:, WEIGHT] > self.weights * self._eps**0.5)[:, None]
-        rest = self._xp.where(holds, rest, self._totals)
-        return self._anchors + rest[:, :SIZE] / self._nonzero(rest[:, WEIGHT])[:, None]
+            return self.update.means
+        plan, running = self.rows.plan, self.update.running
+        xp, (block, labels) = plan.xp, without
+        rest = running.stats - cluster_stats(plan, block, self.metric, running.anchors, labels)
+        holds = rest.weights > self.weights * float(xp.finfo(plan.device.wide).eps) ** 0.5
+        means = running.anchors + rest.sums / xp.where(holds, rest.weights, 1.0)[:, None]
+        return xp.where(holds[:, None], means, self.update.means)
 
     def cluster_costs(self) -> Array:
         """The weighted cost of each cluster's rows at its centre."""
-        if not self.metric.squared:
-            return sum_totals(self.rows, self.metric, self.points, self.labels)[:, COST]
-        to_mean = self._anchors - self.points + self._shifts
-        return self._spreads + self.weights * self._xp.vecdot(to_mean, to_mean)
+        return self.update.costs if self.metric.squared else self._counted_costs
 
     def inertia(self) -> float:
-        if self._inertia is None:
-            self._inertia = max(
-                0.0, self.metric.objective(float(self._xp.sum(self.cluster_costs())))
-            )
-        return self._inertia
+        if self.metric.squared:
+            return max(0.0, float(self.metric.objective(self.update.status.cost)))
+        return float(self.rows.plan.xp.sum(self._counted_costs))
 
     def inertia_at_means(self) -> float:
         """Under a squared metric, the inertia if each centre were its cluster's mean."""
-        return max(0.0, float(self.metric.objective(float(self._xp.sum(self._spreads)))))
+        return max(0.0, float(self.metric.objective(self.update.status.cost_at_means)))
 
-    def _embed(self, centers: Array) -> Array:
-        return self.metric.embed(self._xp, self._place.put(centers, self._place.wide))
-
-    def _anchor(self, anchors: Array) -> None:
-        self._anchors = anchors
-        # No recount can bring a row's cost below the rounding of its anchor.
-        self._least_cost = self._xp.vecdot(anchors, anchors) * self._eps**2
-
-    def _advance(self, movement: Array, *states: PerBlock) -> Array:
-        task = partial(_advance_block, self.metric, Step(self.centers, movement, self._anchors))
-        self._states, changes = self.rows.update(task, *states)
-        self.n_changed = sum(change.n_changed for change in changes)
-        return reduce(add, [change.totals for change in changes])
-
-    def _accept(self, totals: Array) -> None:
-        self._inertia = None
-        for _ in range(_MOST_RECOUNTS):
-            if self._digest(totals):
-                return
-            self._anchor(self.means())
-            totals = sum_totals(self.rows, self.metric, self._anchors, self.labels)
-            self._peak_weights, self._peak_costs = totals[:, WEIGHT], totals[:, COST]
-        self._digest(totals)
-
-    def _digest(self, totals: Array) -> bool:
-        """Take in new totals. Returns whether three quarters of their digits can be trusted."""
-        xp, sums, weights = self._xp, totals[:, :SIZE], totals[:, WEIGHT]
-        self._totals, self.weights = totals, weights
-        self.n_empty = weights.shape[0] - int(xp.count_nonzero(weights))
-        self._shifts = sums / (self._nonzero(weights) if self.n_empty else weights)[:, None]
-        allowed = self._eps**0.25
-        if self.rows.weighted:
-            self._peak_weights = xp.maximum(self._peak_weights, weights)
-            if xp.count_nonzero(self._peak_weights * allowed > weights):
-                return False
-        if not self.metric.squared:
-            return True
-        costs = totals[:, COST]
-        self._spreads = costs - xp.vecdot(self._shifts, sums)
-        self._peak_costs = xp.maximum(self._peak_costs, costs)
-        held = self._spreads + weights * self._least_cost
-        return not xp.count_nonzero(self._peak_costs * allowed > held)
-
-    def _nonzero(self, weights: Array) -> Array:
-        return self._xp.where(weights == 0, 1.0, weights)
+    @cached_property
+    def _counted_costs(self) -> Array:
+        return sum_stats(self.rows, self.metric, self.points, self.labels).costs
 
 
-def _advance_block(
-    metric: Metric, step: Step, plan: Plan, block: Block, state: State | None = None
-) -> tuple[State, Changes]:
-    return assign_rows(plan, block, metric, step, state)
+def _step(
+    rows: Rows,
+    metric: Metric,
+    assign: Assigner,
+    centers: Centers,
+    running: RunningStats,
+    before: PerBlock[Assignment] | None,
+    momentum: Momentum | None,
+) -> Partition:
+    """One assignment and one update."""
+    plan, earlier_targets = rows.plan, running.targets
+    assignments, changes = assign(rows, metric, centers, running.anchors, before)
+    update = update_centers(plan, metric, centers, running, changes, rows.weighted, momentum)
+    for _ in range(_MOST_RECOUNTS):
+        if not update.status.n_inaccurate:
+            break
+        running = RunningStats.empty(plan, update.means)._replace(targets=earlier_targets)
+        stats = sum_stats(rows, metric, running.anchors, rows.derive(_labels_of, assignments))
+        changes = changes._replace(stats=stats)
+        update = update_centers(plan, metric, centers, running, changes, rows.weighted, momentum)
+    n_changed = int(update.status.n_changed)
+    return Partition(rows, metric, assign, centers, assignments, update, n_changed)
 
 
-def _labels_of(plan: Plan, state: State) -> Array:
-    return state.labels
+def _assign_block(
+    metric: Metric,
+    centers: Centers,
+    anchors: Array,
+    plan: Plan,
+    block: Block,
+    before: Assignment | None = None,
+) -> tuple[Assignment, Changes]:
+    return assign_rows(plan, block, metric, centers, anchors, before)
+
+
+def _labels_of(plan: Plan, assignment: Assignment) -> Array:
+    return assignment.labels

@@ -32,7 +32,7 @@ def reassign_starved(
     xp, device = plan.xp, plan.device
     gaps = two_nearest(plan, device.take_rows(means, starved), EUCLIDEAN, means)[2]
     least_losses = held[starved] * to_host(gaps) / 2
-    partition = Partition(batch, metric, device.put(metric.embed(xp, means), batch.dtype))
+    partition = Partition.around(batch, metric, device.put(metric.embed(xp, means), batch.dtype))
     gains = _split_gains(partition, held.sum())
     cheapest = starved[np.argsort(least_losses, stable=True)]
     cheapest = cheapest[: np.count_nonzero(least_losses < gains.max())]

@@ -1,5 +1,7 @@
 """Finds new centres for empty clusters: the rows that are worst served."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from kmeans_xp._kernels.portable.sums import own_costs
@@ -9,6 +11,26 @@ from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.partition import Partition
 
 _CANDIDATES_PER_CLUSTER = 64
+
+
+def refill_empty(
+    partition: Partition, centers: Array, rule: Callable[[Partition, tuple[Block, Array]], Array]
+) -> Array | None:
+    """`centers`, with the empty clusters' moved onto far rows; or None if no row can be spared.
+
+    `rule` gives the other clusters' centres without those rows.
+    """
+    rows = partition.rows
+    xp, device = rows.plan.xp, rows.plan.device
+    numbers = farthest_rows(partition, centers, partition.n_empty)
+    if not len(numbers):
+        return None
+    empty, donated = partition.weights == 0, rows.take(numbers)
+    rest = rule(partition, (donated, rows.pick(partition.labels, numbers)))
+    centers = xp.where(empty[:, None], centers, device.put(rest, rows.dtype))
+    turn = xp.cumulative_sum(xp.astype(empty, device.index)) - 1
+    filling = xp.take(partition.metric.embed(xp, donated.values), turn % len(numbers), axis=0)
+    return xp.where((empty & (turn < len(numbers)))[:, None], filling, centers)
 
 
 def farthest_rows(partition: Partition, centers: Array, count: int) -> HostArray:

@@ -57,7 +57,9 @@ class Sampler:
         targets = running[:, -1] * np.maximum(shares * _BELOW_ONE, 0)
         return np.asarray(starts + (running > targets[:, None]).argmax(axis=1))
 
-    def draw_kept(self, masses: PerBlock, sums: list[Array], uniforms: HostArray) -> HostArray:
+    def draw_kept(
+        self, masses: PerBlock[Array], sums: list[Array], uniforms: HostArray
+    ) -> HostArray:
         """`draw`, for masses kept beside the blocks; `sums` holds each block's `piece_sums`."""
         piece_masses = np.concatenate([to_host(block_sums) for block_sums in sums])
         return self.draw(piece_masses, lambda numbers: self._rows.pick(masses, numbers), uniforms)

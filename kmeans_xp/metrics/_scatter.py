@@ -11,19 +11,19 @@ import numpy as np
 from kmeans_xp._blocks.rows import PerBlock, Rows
 from kmeans_xp._kernels.portable.assignment import nearest
 from kmeans_xp._kernels.portable.distances import map_costs
-from kmeans_xp._kernels.portable.sums import COST, SIZE, WEIGHT, cluster_totals, own_costs
+from kmeans_xp._kernels.portable.sums import cluster_stats, own_costs
 from kmeans_xp._runtime.arrays import Array, HostArray
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.medians import cluster_medians
-from kmeans_xp._solver.partition import sum_totals
+from kmeans_xp._solver.partition import sum_stats
 
 _MOST_COUNTS = 6
 
 
 class Labelling(NamedTuple):
-    labels: PerBlock
+    labels: PerBlock[Array]
     """Each row's cluster, as int32 from 0."""
     sizes: HostArray
     """Rows per cluster. A cluster may have none."""
@@ -63,12 +63,12 @@ def scatter_of(
     anchors = device.full(shape, 0, device.wide) if near is None else device.put(near, device.wide)
     allowed = float(xp.finfo(device.wide).eps) ** 0.125
     for _ in range(_MOST_COUNTS):
-        totals = sum_totals(rows, metric, anchors, labelling.labels)
-        weights = totals[:, WEIGHT]
-        shifts = totals[:, :SIZE] / xp.where(weights > 0, weights, 1.0)[:, None]
-        spreads = totals[:, COST] - xp.vecdot(shifts, totals[:, :SIZE])
+        stats = sum_stats(rows, metric, anchors, labelling.labels)
+        weights = stats.weights
+        shifts = stats.sums / xp.where(weights > 0, weights, 1.0)[:, None]
+        spreads = stats.costs - xp.vecdot(shifts, stats.sums)
         found = Scatter(weights, anchors, shifts, xp.clip(spreads, min=0.0))
-        if xp.all(spreads >= allowed * totals[:, COST]):
+        if xp.all(spreads >= allowed * stats.costs):
             break
         anchors = found.means
     return found
@@ -131,12 +131,12 @@ def cluster_lengths(rows: Rows, labelling: Labelling, scatter: Scatter) -> Array
     def of_block(plan: Plan, block: Block, labels: Array) -> Array:
         lengths = plan.xp.sqrt(own_costs(plan, block.values, EUCLIDEAN, means, labels))
         zeros = plan.device.full((means.shape[0], 1), 0, plan.device.wide)
-        return cluster_totals(plan, Block(lengths[:, None]), EUCLIDEAN, zeros, labels)[:, 0]
+        return cluster_stats(plan, Block(lengths[:, None]), EUCLIDEAN, zeros, labels).sums[:, 0]
 
     return reduce(add, rows.map(of_block, labelling.labels))
 
 
-def mean_distance(rows: Rows, metric: Metric, centers: Array, *labels: PerBlock) -> float:
+def mean_distance(rows: Rows, metric: Metric, centers: Array, *labels: PerBlock[Array]) -> float:
     """The weighted mean distance to the nearest centre. Known `labels` save finding it."""
 
     def of_block(plan: Plan, block: Block, known: Array | None = None) -> tuple[float, float]:
@@ -158,7 +158,7 @@ def least_inertia(rows: Rows, metric: Metric, labelling: Labelling) -> float:
     if metric.center == "median":
         guesses = device.put(scatter.means, rows.dtype)
         medians = cluster_medians(rows, labelling.labels, guesses, device.put(labelling.sizes))
-        return float(xp.sum(sum_totals(rows, metric, medians, labelling.labels)[:, COST]))
+        return float(xp.sum(sum_stats(rows, metric, medians, labelling.labels).costs))
     if not metric.unit:
         return within_squares(rows.plan, scatter)
     # With r the mean's length, this is weight * (1 - r), written so that nothing cancels.

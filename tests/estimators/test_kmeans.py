@@ -126,7 +126,7 @@ def test_a_run_that_cycles_stops_and_warns(backend, monkeypatch):
     def update(partition, without):
         return partition.rows.plan.device.put(np.array([[0.0], [1.5 + 2 * next(turns)]]))
 
-    monkeypatch.setattr(Objective, "new_update", lambda self: update)
+    monkeypatch.setattr(Objective, "new_rule", lambda self: update)
     model = KMeans(2, metric="l1", center="mean", init=[[0], [1]], max_iter=10_000)
     with pytest.warns(ConvergenceWarning, match="cycle"):
         model.fit(backend.array(np.arange(20.0)[:, None]))

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_xp import KMeans
 from kmeans_xp._kernels.portable.assignment import nearest
-from kmeans_xp._kernels.portable.sums import cluster_totals
+from kmeans_xp._kernels.portable.sums import cluster_stats
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.devices import device_memory
 from kmeans_xp._runtime.metric import EUCLIDEAN, find_metric
@@ -71,7 +71,7 @@ def assert_pass(backend, plan, values, X, centers, name):
     assert_array_equal(backend.host(labels), expected)
     expected[0] = -1
     anchors = backend.array(np.zeros(centers.shape))
-    totals = cluster_totals(plan, Block(values), metric, anchors, backend.array(expected, np.int32))
+    totals = cluster_stats(plan, Block(values), metric, anchors, backend.array(expected, np.int32))
     points = oracle.unit(X.astype(float)) if name == "cosine" else X
     sums = (expected == np.arange(len(centers))[:, None]) @ np.c_[points, np.ones(len(X))]
     assert_allclose(backend.host(totals)[:, :-2], sums, atol=1e-9)

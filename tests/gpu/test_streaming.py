@@ -183,6 +183,5 @@ def test_an_iteration_waits_for_the_card_only_a_few_times(simulated, working_mem
         return [simulated.n_waits, simulated.bytes_to_host] - before
 
     n_waits, n_bytes = (traffic(7) - traffic(2)) / 5
-    per_block, in_the_solver = 4, 4
-    assert n_waits <= per_block + in_the_solver
-    assert n_bytes == 0
+    assert n_waits <= 3
+    assert n_bytes <= 64  # The status, and two counts.

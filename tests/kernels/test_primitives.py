@@ -9,10 +9,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_xp import KMeans, config_context
-from kmeans_xp._kernels.portable.assignment import Step, assign_rows, exact_labels, nearest
+from kmeans_xp._kernels.portable.assignment import Centers, assign_rows, exact_labels, nearest
 from kmeans_xp._kernels.portable.distances import PIECE, distances, trial_costs, two_nearest
 from kmeans_xp._kernels.portable.magnitude import largest_magnitude
-from kmeans_xp._kernels.portable.sums import cluster_totals, label_sums, own_costs
+from kmeans_xp._kernels.portable.sums import cluster_stats, label_sums, own_costs
 from kmeans_xp._runtime.arrays import HOST, to_host
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import find_metric
@@ -95,32 +95,32 @@ def test_nearest(cases):
         case.assert_nearest(labels, case.centers)
 
 
-def test_advance_follows_moving_centers(cases):
+def test_assignment_follows_moving_centers(cases):
     random = np.random.default_rng(0)
     for case in cases:
         centers, anchors = case.centers, case.embed(case.centers)
-        state, totals, before, movement = None, 0, -1, np.zeros(len(centers))
+        state, totals, before = None, 0, -1
+        at = Centers.start(case.plan, case.metric, case.put(centers))
         for stride in (0.3, 0.01, 0.01, 2, 0):
-            step = Step(case.put(centers), case.put(movement), case.put(anchors))
-            state, changes = assign_rows(case.plan, case.block, case.metric, step, state)
-            labels, totals = to_host(state.labels).copy(), totals + to_host(changes.totals)
+            at = at.moved_to(case.plan, case.metric, case.put(centers))
+            arguments = case.block, case.metric, at, case.put(anchors), state
+            state, changes = assign_rows(case.plan, *arguments)
+            labels, totals = to_host(state.labels).copy(), totals + to_host(changes.stats.table)
             case.assert_nearest(labels, centers)
             case.assert_totals(totals, anchors, labels)
             counted = True if case.weights is None else case.weights > 0
-            assert changes.n_changed == np.sum((labels != before) & counted)
+            assert to_host(changes.n_changed) == np.sum((labels != before) & counted)
             moves = random.normal(size=centers.shape) * (random.random((len(centers), 1)) < 0.4)
             moved = (centers + stride * moves).astype(centers.dtype)
-            order = 1 if case.name == "manhattan" else 2
-            movement = np.linalg.norm(case.embed(moved) - case.embed(centers), order, axis=1)
             centers, before = moved, labels
 
 
-def test_cluster_totals_and_own_costs(cases):
+def test_cluster_stats_and_own_costs(cases):
     for case in cases:
         labels = (np.arange(len(case.X)) * 7 % len(case.centers)).astype(np.int32)
         anchors, plan, put = case.embed(case.centers), case.plan, case.put
-        totals = cluster_totals(plan, case.block, case.metric, put(anchors), put(labels))
-        case.assert_totals(totals, anchors, labels)
+        totals = cluster_stats(plan, case.block, case.metric, put(anchors), put(labels))
+        case.assert_totals(totals.table, anchors, labels)
         costs = own_costs(plan, case.values, case.metric, put(case.centers), put(labels))
         expected = case.costs(case.centers)[np.arange(len(labels)), labels]
         assert_allclose(to_host(costs), expected, case.sum_rtol, case.atol)
@@ -186,10 +186,10 @@ def test_float64_beyond_the_reach_of_float32(metric, change, n_features):
     with config_context(kernels="fused"), make_plan(HOST, 2**40) as plan:
         centers, anchors, state = start, measure.embed(np, start), None
         for _ in range(4):
-            before, centers = centers, centers + random.uniform(0, 0.03) * (X[:64] - centers)
-            steps = measure.embed(np, centers) - measure.embed(np, before)
-            step = Step(centers, measure.length(np, measure.cost(np, steps)), anchors)
-            state, _ = assign_rows(plan, Block(X), measure, step, state)
+            before = Centers.start(plan, measure, centers)
+            centers = centers + random.uniform(0, 0.03) * (X[:64] - centers)
+            at = before.moved_to(plan, measure, centers)
+            state, _ = assign_rows(plan, Block(X), measure, at, anchors, state)
             expected = exact_labels(plan, X, measure, centers)
             assert_array_equal(state.labels, expected)
             assert_array_equal(nearest(plan, X, measure, centers), expected)

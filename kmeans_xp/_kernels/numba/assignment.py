@@ -11,9 +11,9 @@ from kmeans_xp._kernels.numba.one_row import with_margin
 from kmeans_xp._kernels.numba.prepare import build_prepare
 from kmeans_xp._kernels.numba.sums import join_totals, totals_per_part, weights_of
 from kmeans_xp._kernels.portable.assignment import (
+    Assignment,
+    Centers,
     Changes,
-    State,
-    Step,
     exact_labels,
     relabelled,
     require_measurable,
@@ -27,25 +27,30 @@ _NOTHING = np.empty(0)
 
 
 def assign_rows(
-    plan: Plan, block: Block, metric: Metric, step: Step, state: State | None
-) -> tuple[State, Changes]:
-    movement = _NOTHING if state is None else np.ascontiguousarray(step.movement, np.float64)
-    if state is None:
-        bounds = new_bounds(plan, block, step.centers, metric)
-        state = State(np.empty(len(block.values), np.int32), bounds)
-    part_rows, part_totals = totals_per_part(plan, block.values, len(step.centers))
-    sums = with_margin(step.anchors), part_totals.ravel()
-    unsure, n_changed = _pass(plan, block, metric, step.centers, state, movement, part_rows, sums)
-    totals = join_totals(part_totals, block)
+    plan: Plan,
+    block: Block,
+    metric: Metric,
+    centers: Centers,
+    anchors: HostArray,
+    before: Assignment | None,
+) -> tuple[Assignment, Changes]:
+    movement = _NOTHING if before is None else np.ascontiguousarray(centers.movement, np.float64)
+    state = before or Assignment(
+        np.empty(len(block.values), np.int32), new_bounds(plan, block, centers.values, metric)
+    )
+    part_rows, part_totals = totals_per_part(plan, block.values, len(anchors))
+    sums = with_margin(anchors), part_totals.ravel()
+    unsure, n_changed = _pass(plan, block, metric, centers.values, state, movement, part_rows, sums)
+    changes = Changes(join_totals(part_totals, block), np.array([n_changed]))
     batch = max(1, plan.budget // (64 * block.values.shape[1]))
     for first in range(0, len(unsure), batch):
         rows = unsure[first : first + batch]
         close_calls = block.take(HOST, rows)
-        labels = exact_labels(plan, close_calls.values, metric, step.centers)
-        more = relabelled(plan, close_calls, metric, step.anchors, state.labels[rows], labels)
+        labels = exact_labels(plan, close_calls.values, metric, centers.values)
+        more = relabelled(plan, close_calls, metric, anchors, state.labels[rows], labels)
         state.labels[rows] = labels
-        totals, n_changed = totals + more.totals, n_changed + more.n_changed
-    return state, Changes(totals, n_changed)
+        changes = changes.join(more)
+    return state, changes
 
 
 def nearest(plan: Plan, values: HostArray, metric: Metric, centers: HostArray) -> HostArray:
@@ -56,7 +61,7 @@ def check_and_label(
     plan: Plan, values: HostArray, metric: Metric, centers: HostArray, limit: float
 ) -> HostArray:
     block = Block(values)
-    state = State(np.empty(len(values), np.int32), no_bounds(centers, metric))
+    state = Assignment(np.empty(len(values), np.int32), no_bounds(centers, metric))
     part_rows = part_length(len(values), max(128, 2**19 // (centers.size + 128)))
     no_sums = _NOTHING, _NOTHING
     unsure, _ = _pass(plan, block, metric, centers, state, _NOTHING, part_rows, no_sums, limit)
@@ -73,7 +78,7 @@ def _pass(
     block: Block,
     metric: Metric,
     centers: HostArray,
-    state: State,
+    state: Assignment,
     movement: HostArray,
     part_rows: int,
     sums: tuple[HostArray, HostArray],

@@ -169,7 +169,7 @@ def _call_helpers(workers: Workers, n_helpers: int, work: int) -> int:
             return 0
         workers.crew = Crew()
     workers.crew.call(compiled(build_watch, NO_WEIGHTS.dtype), n_helpers)
-    return workers.crew.address
+    return int(workers.crew.address)
 
 
 @inlined

@@ -26,15 +26,16 @@ from kmeans_xp._kernels.numba.one_row import (
 )
 from kmeans_xp._kernels.numba.scalars import at, pointer
 from kmeans_xp._kernels.numba.tiles import layout
+from kmeans_xp._kernels.portable.sums import ClusterStats
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
 
-def cluster_totals(
+def cluster_stats(
     plan: Plan, block: Block, metric: Metric, anchors: HostArray, labels: HostArray
-) -> HostArray:
+) -> ClusterStats:
     part_rows, totals = totals_per_part(plan, block.values, len(anchors))
     kernel = compiled(_build_totals, block.values.dtype, metric.squared, metric.unit)
     arguments = (
@@ -79,8 +80,8 @@ def _split(budget: int, shape: tuple[int, int], n_clusters: int) -> tuple[int, t
     return part_rows, (max(1, -(-n_rows // part_rows)), n_clusters + SPACING, width)
 
 
-def join_totals(part_totals: HostArray, block: Block) -> HostArray:
-    return sum_parts(part_totals)[:-SPACING, -block.values.shape[1] - 3 :]
+def join_totals(part_totals: HostArray, block: Block) -> ClusterStats:
+    return ClusterStats(sum_parts(part_totals)[:-SPACING, -block.values.shape[1] - 3 :])
 
 
 def sum_parts(totals: HostArray) -> HostArray:

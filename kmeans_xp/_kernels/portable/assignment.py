@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from kmeans_xp._kernels.portable.distances import FEW_DIFFERENCES, direct_costs
 from kmeans_xp._kernels.portable.magnitude import largest_magnitude
-from kmeans_xp._kernels.portable.sums import cluster_totals, net_totals
+from kmeans_xp._kernels.portable.sums import ClusterStats, cluster_stats, net_stats
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.dispatch import primitive
@@ -14,18 +14,31 @@ from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
 
-class Step(NamedTuple):
-    """What the solver tells a Lloyd pass."""
+class Centers(NamedTuple):
+    """The centres, as an assignment takes them."""
 
-    centers: Array
+    values: Array
+    """(clusters, features), in the rows' float type."""
+    points: Array
+    """The same, wide and embedded."""
     movement: Array
-    """The length that each centre has moved since the state was made."""
-    anchors: Array
-    """As for `cluster_totals`."""
+    """The length that each has moved since the last assignment, which loosens the rows' bounds."""
+
+    @staticmethod
+    def start(plan: Plan, metric: Metric, values: Array) -> "Centers":
+        points = metric.embed(plan.xp, plan.device.put(values, plan.device.wide))
+        return Centers(values, points, plan.device.full(values.shape[0], 0, plan.device.wide))
+
+    def moved_to(self, plan: Plan, metric: Metric, values: Array) -> "Centers":
+        xp = plan.xp
+        points = metric.embed(xp, plan.device.put(values, plan.device.wide))
+        steps = points - self.points
+        movement = xp.sqrt(xp.vecdot(steps, steps)) if metric.squared else metric.cost(xp, steps)
+        return Centers(values, points, movement)
 
 
-class State(NamedTuple):
-    """What a Lloyd pass keeps beside a block."""
+class Assignment(NamedTuple):
+    """What an assignment keeps beside a block."""
 
     labels: Array
     bounds: Any = None
@@ -33,20 +46,37 @@ class State(NamedTuple):
 
 
 class Changes(NamedTuple):
-    totals: Array
-    """What the rows that changed cluster add to `cluster_totals`."""
-    n_changed: int
-    """Not counting rows of weight 0."""
+    stats: ClusterStats
+    """What the rows that changed cluster add to the clusters' sums."""
+    n_changed: Array
+    """Rows of positive weight, as an integer array of shape (1,), so that nobody waits for it."""
+
+    def join(self, other: "Changes") -> "Changes":
+        return Changes(self.stats + other.stats, self.n_changed + other.n_changed)
 
 
 @primitive
 def assign_rows(
-    plan: Plan, block: Block, metric: Metric, step: Step, state: State | None
-) -> tuple[State, Changes]:
-    """A Lloyd pass. Without a state, every row is new. A kernel may overwrite the state."""
-    labels = nearest(plan, block.values, metric, step.centers)
-    before = None if state is None else state.labels
-    return State(labels), relabelled(plan, block, metric, step.anchors, before, labels)
+    plan: Plan,
+    block: Block,
+    metric: Metric,
+    centers: Centers,
+    anchors: Array,
+    before: Assignment | None,
+) -> tuple[Assignment, Changes]:
+    """The assignment step of Lloyd's algorithm. `anchors` are as for `cluster_stats`.
+
+    With nothing `before`, every row is new. A kernel may overwrite `before`.
+    """
+    device, values = plan.device, block.values
+    if before is None:
+        labels = nearest(plan, values, metric, centers.values)
+        return Assignment(labels), relabelled(plan, block, metric, anchors, None, labels)
+    labels = _screened(plan, values, metric, centers.values)
+    unsure, differing = device.true_indices(labels < 0, labels != before.labels)
+    labels = _with_close_calls(plan, values, metric, centers.values, labels, unsure)
+    changes = _changes_among(plan, block, metric, anchors, before.labels, labels, differing)
+    return Assignment(labels), changes
 
 
 def relabelled(
@@ -54,36 +84,74 @@ def relabelled(
 ) -> Changes:
     """The changes that come of moving the rows of `block` between clusters."""
     xp, device = plan.xp, plan.device
-    weights, n_features = block.weights, block.values.shape[1]
-    if before is None:
-        n_changed = after.shape[0] if weights is None else int(xp.count_nonzero(weights))
-        return Changes(cluster_totals(plan, block, metric, anchors, after), n_changed)
-    moved = xp.nonzero(before != after)[0]
-    totals = device.full((anchors.shape[0], n_features + 3), 0, device.wide)
-    batch = max(1, plan.budget // (128 * n_features))
-    for first in range(0, moved.shape[0], batch):
-        rows = moved[first : min(first + batch, moved.shape[0])]
-        labels = xp.concat([device.take_rows(after, rows), device.take_rows(before, rows)])
-        twice = block.take(device, xp.concat([rows, rows]))
-        totals = totals + net_totals(plan, twice, metric, anchors, labels, rows.shape[0])
-    counted = moved.shape[0] if weights is None else xp.count_nonzero(xp.take(weights, moved))
-    return Changes(totals, int(counted))
+    if before is not None:
+        moved = xp.nonzero(before != after)[0]
+        return _changes_among(plan, block, metric, anchors, before, after, moved)
+    n_changed = device.full(1, after.shape[0], device.index)
+    if block.weights is not None:
+        n_changed = _count(plan, block.weights > 0)
+    return Changes(cluster_stats(plan, block, metric, anchors, after), n_changed)
+
+
+def _changes_among(
+    plan: Plan,
+    block: Block,
+    metric: Metric,
+    anchors: Array,
+    before: Array,
+    after: Array,
+    rows: Array,
+) -> Changes:
+    """`relabelled`, where only these `rows` can have moved."""
+    xp, device = plan.xp, plan.device
+    old, new = device.take_rows(before, rows), device.take_rows(after, rows)
+    moved, n_rows = old != new, rows.shape[0]
+    old, new = xp.where(moved, old, -1), xp.where(moved, new, -1)
+    stats = ClusterStats.zeros(plan, *anchors.shape)
+    batch = max(1, plan.budget // (128 * anchors.shape[1]))
+    for some in (slice(first, min(first + batch, n_rows)) for first in range(0, n_rows, batch)):
+        twice = block.take(device, xp.concat([rows[some], rows[some]]))
+        labels = xp.concat([new[some], old[some]])
+        stats = stats + net_stats(plan, twice, metric, anchors, labels, some.stop - some.start)
+    if block.weights is not None:
+        moved = moved & (device.take_rows(block.weights, rows) > 0)
+    return Changes(stats, _count(plan, moved))
+
+
+def _count(plan: Plan, marks: Array) -> Array:
+    return plan.xp.sum(plan.xp.astype(marks, plan.device.index), keepdims=True)
 
 
 @primitive
 def nearest(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
     """The int32 labels that `exact_labels` would give, found faster."""
+    labels = _screened(plan, values, metric, centers)
+    if _needs_no_screen(values, centers):
+        return labels
+    return _with_close_calls(plan, values, metric, centers, labels, plan.xp.nonzero(labels < 0)[0])
+
+
+def _needs_no_screen(values: Array, centers: Array) -> bool:
+    # Setting up a screen costs about as much as measuring three rows directly.
+    return bool((values.shape[0] - 3) * centers.shape[0] * centers.shape[1] <= FEW_DIFFERENCES)
+
+
+def _screen_type(plan: Plan, values: Array, metric: Metric) -> Any:
+    # The margins assume that a product keeps every digit of its type.
+    return plan.device.wide if plan.rounds_products and metric.squared else values.dtype
+
+
+def _screened(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
+    """Exact labels, or -1 where rounding leaves several contenders."""
     xp, device = plan.xp, plan.device
     (n_rows, n_features), n_clusters = values.shape, centers.shape[0]
-    # Setting up a screen costs about as much as settling three rows.
-    if (n_rows - 3) * n_clusters * n_features <= FEW_DIFFERENCES:
+    if _needs_no_screen(values, centers):
         if n_clusters * n_features <= FEW_DIFFERENCES or metric.unit or plan.rounds_products:
             return exact_labels(plan, values, metric, centers)
         near = _shortlist(plan, values, metric, centers)
         labels = exact_labels(plan, values, metric, device.take_rows(centers, near))
         return xp.astype(device.take_rows(near, labels), xp.int32)
-    # The margins assume that a product keeps every digit of its type.
-    dtype = device.wide if plan.rounds_products and metric.squared else values.dtype
+    dtype = _screen_type(plan, values, metric)
     screen = _product_screen if metric.squared else _direct_screen
     contenders = screen(plan, metric, metric.embed(xp, device.put(centers, dtype)))
     code_type = device.wide if plan.rounds_products else xp.float32
@@ -108,9 +176,15 @@ def nearest(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
     n_slabs, n_left = divmod(n_rows, slab)
     chunks = plan.chunks(of_chunk, n_slabs, slab * row_bytes) if n_slabs else ()
     rest = [label(values[n_rows - n_left :, :])] if n_left else []
-    labels = device.join(chain(chunks, rest), n_rows)
-    unsure = xp.nonzero(labels < 0)[0]
-    n_unsure = unsure.shape[0]
+    return device.join(chain(chunks, rest), n_rows)
+
+
+def _with_close_calls(
+    plan: Plan, values: Array, metric: Metric, centers: Array, labels: Array, unsure: Array
+) -> Array:
+    """`labels`, which the caller gives up, with the `unsure` rows decided."""
+    device, dtype = plan.device, _screen_type(plan, values, metric)
+    n_unsure, n_features = unsure.shape[0], values.shape[1]
     if n_unsure == 0:
         return labels
     if metric.squared and dtype != device.wide and 48 * n_unsure * n_features <= plan.budget:

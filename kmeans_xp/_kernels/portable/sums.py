@@ -1,5 +1,6 @@
 """Sums over rows whose labels are known, in the device's widest type."""
 
+from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
@@ -9,26 +10,60 @@ from kmeans_xp._runtime.dispatch import primitive
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
-# A table of totals has a row per cluster: a sum for each feature, and then these three columns.
-SIZE, WEIGHT, COST = -3, -2, -1
+
+@dataclass(frozen=True, slots=True)
+class ClusterStats:
+    """Wide sums for each cluster, in one table so that they add up in one operation."""
+
+    table: Array
+    """(clusters, features + 3), with its columns in the order of the properties."""
+
+    @staticmethod
+    def zeros(plan: Plan, n_clusters: int, n_features: int) -> "ClusterStats":
+        return ClusterStats(plan.device.full((n_clusters, n_features + 3), 0, plan.device.wide))
+
+    @property
+    def sums(self) -> Array:
+        """The weighted sums of (row - anchor)."""
+        return self.table[:, :-3]
+
+    @property
+    def sizes(self) -> Array:
+        """Rows, whatever their weights."""
+        return self.table[:, -3]
+
+    @property
+    def weights(self) -> Array:
+        return self.table[:, -2]
+
+    @property
+    def costs(self) -> Array:
+        """The weighted cost of the rows at the anchor."""
+        return self.table[:, -1]
+
+    def __add__(self, other: "ClusterStats") -> "ClusterStats":
+        return ClusterStats(self.table + other.table)
+
+    def __sub__(self, other: "ClusterStats") -> "ClusterStats":
+        return ClusterStats(self.table - other.table)
 
 
 @primitive
-def cluster_totals(
+def cluster_stats(
     plan: Plan, block: Block, metric: Metric, anchors: Array, labels: Array
-) -> Array:
-    """Per cluster: the weighted sums of (row - anchor), its rows, their weight and their cost.
+) -> ClusterStats:
+    """The sums over each cluster's rows.
 
     Anchors are wide, embedded points, one near each cluster, so that an offset costs no digits.
     Rows labelled -1 belong to no cluster.
     """
-    return net_totals(plan, block, metric, anchors, labels, labels.shape[0])
+    return net_stats(plan, block, metric, anchors, labels, labels.shape[0])
 
 
-def net_totals(
+def net_stats(
     plan: Plan, block: Block, metric: Metric, anchors: Array, labels: Array, n_added: int
-) -> Array:
-    """The totals of the first `n_added` rows, less those of the rest."""
+) -> ClusterStats:
+    """The sums over the first `n_added` rows, less those over the rest."""
     xp = plan.xp
     n_clusters, n_features = anchors.shape
     clusters = plan.device.arange(n_clusters, labels.dtype)[:, None]
@@ -48,7 +83,8 @@ def net_totals(
             columns = [offsets * shares, signs, shares, costs * shares]
         return sum_by_label(plan, labels[rows], clusters, xp.concat(columns, axis=1))
 
-    return reduce(add, plan.chunks(of_chunk, labels.shape[0], 9 * n_clusters + 32 * n_features))
+    tables = plan.chunks(of_chunk, labels.shape[0], 9 * n_clusters + 32 * n_features)
+    return ClusterStats(reduce(add, tables))
 
 
 @primitive

@@ -11,7 +11,7 @@ import numpy as np
 from kmeans_xp._kernels.portable.assignment import Changes, State, Step, exact_labels
 from kmeans_xp._kernels.triton.launch import launch, packed, table_arguments
 from kmeans_xp._kernels.triton.screens import label_by_differences, label_by_products
-from kmeans_xp._kernels.triton.sums import cluster_totals, moved_totals
+from kmeans_xp._kernels.triton.sums import cluster_stats, moved_totals
 from kmeans_xp._runtime import cuda
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
@@ -36,7 +36,7 @@ def assign_rows(
     xp = plan.xp
     labels = nearest(plan, block.values, metric, step.centers)
     if state is None:
-        totals = cluster_totals(plan, block, metric, step.anchors, labels)
+        totals = cluster_stats(plan, block, metric, step.anchors, labels)
         n_changed, weights = labels.shape[0], block.weights
     else:
         moved = xp.nonzero(state.labels != labels)[0]

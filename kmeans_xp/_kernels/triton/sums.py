@@ -1,4 +1,4 @@
-"""The Triton twin of `primitives.sums.cluster_totals`.
+"""The Triton twin of `primitives.sums.cluster_stats`.
 
 Rows are sorted by cluster, and each program adds up a fixed stretch of one cluster's rows. With
 no atomic adds, the order of every sum is the same in every run.
@@ -19,9 +19,7 @@ _LEAST_PART_ROWS = 1024
 _PROGRAMS = 16384
 
 
-def cluster_totals(
-    plan: Plan, block: Block, metric: Metric, anchors: Array, labels: Array
-) -> Array:
+def cluster_stats(plan: Plan, block: Block, metric: Metric, anchors: Array, labels: Array) -> Array:
     return _totals(plan, block, metric, anchors, labels, None)
 
 

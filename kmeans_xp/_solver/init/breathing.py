@@ -4,19 +4,17 @@ The idea is Fritzke's breathing k-means: add centres where the error is highest,
 remove as many of the least useful, and keep the outcome if it is better.
 """
 
-from itertools import count
-
 import numpy as np
 
 from kmeans_xp._blocks.local import LocalRows
 from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._kernels.portable.update import Momentum
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.init.moves import Moves
 from kmeans_xp._solver.lloyd import Run, lloyd
-from kmeans_xp._solver.partition import Partition
 
 # How far past its target a centre is moved, as a share of its step.
 _OVERSHOOT = 0.2
@@ -41,29 +39,20 @@ def lloyd_with_momentum(
     rows: Rows, objective: Objective, centers: Array, steps: int, tol: float
 ) -> Run:
     """A Lloyd run whose middle steps carry momentum, which is quicker and skips shallow optima."""
-    plain, turns, before = objective.new_update(), count(), centers
 
-    def update(partition: Partition, without: tuple[Block, Array] | None) -> Array:
-        nonlocal before, turns
-        targets = plain(partition, without)
-        if without is not None:  # A refilled centre jumps, which is no trend to follow.
-            turns = count()
-            return targets
-        turn, earlier, before = next(turns), before, targets
-        if not objective.descends or not 0 < turn < steps - 1:
-            return targets
-        momentum = turn / (turn + 1.5) * (targets - earlier)
-        return targets + momentum + _OVERSHOOT * (targets - partition.points)
+    def momentum(turn: int) -> Momentum | None:
+        return Momentum(turn / (turn + 1.5), _OVERSHOOT) if 0 < turn < steps - 1 else None
 
-    return lloyd(rows, objective, centers, steps, tol, update=update)
+    schedule = momentum if objective.descends else None
+    return lloyd(rows, objective, centers, steps, tol, momentum=schedule)
 
 
 def outcome(run: Run, objective: Objective) -> tuple[Array, float]:
     """A run's centres and a cost to rank it by, after one more update where that takes no pass."""
     partition = run.partition
-    if not (objective.descends and objective.metric.squared) or partition.n_empty:
+    if not objective.takes_means or partition.n_empty:
         return partition.centers, partition.inertia()
-    rows, means = partition.rows, objective.new_update()(partition, None)
+    rows, means = partition.rows, partition.update.running.targets
     return rows.plan.device.put(means, rows.dtype), partition.inertia_at_means()
 
 

@@ -24,7 +24,7 @@ _MOST_ROUNDS = 3
 class _Round(NamedTuple):
     """Every row's weighted cost at some rough centres, and the rows drawn by it."""
 
-    masses: PerBlock
+    masses: PerBlock[Array]
     total: float
     drawn: HostArray
 

@@ -34,7 +34,7 @@ def quick_search(
     centers = breathe(plan, sample, objective, centers, effort, random)
     larger = min(rows.n_rows // 4, affordable_size(rows, n_clusters))
     if coreset is None or larger < 2 * size:
-        return Partition(LocalRows.of_block(plan, sample), metric, centers)
+        return Partition.around(LocalRows.of_block(plan, sample), metric, centers)
     sample = coreset.sample(larger)
     return lloyd_with_momentum(
         LocalRows.of_block(plan, sample), objective, centers, _REFINING_STEPS, _REFINING_TOL

@@ -40,7 +40,7 @@ def plusplus(
     sampler = Sampler(rows)
     chosen = [int(sampler.draw_by_weight(random.random(1))[0])]
     candidates = np.empty(0, np.int64)
-    closest: tuple[PerBlock, ...] = ()
+    closest: tuple[PerBlock[Array], ...] = ()
     while len(chosen) < n_clusters:
         points = rows.take(np.concatenate([chosen[-1:], candidates])).values
         kept, block_sums = rows.update(partial(_try_points, metric, points), *closest)
@@ -66,7 +66,7 @@ def _try_points(
 
 
 def _masses(
-    rows: Rows, metric: Metric, newest: Array, closest: PerBlock, numbers: HostArray
+    rows: Rows, metric: Metric, newest: Array, closest: PerBlock[Array], numbers: HostArray
 ) -> Array:
     """The weighted costs of some rows, counting the centre that `closest` has yet to see."""
     block = rows.take(numbers)

@@ -65,6 +65,6 @@ def search_each(
 def extend(rows: Rows, objective: Objective, points: Array, k: int) -> Array:
     """`points` and the rows that they serve worst: k centres at which no row costs more."""
     xp, missing = rows.plan.xp, k - points.shape[0]
-    numbers = farthest_rows(Partition(rows, objective.metric, points), points, missing)
+    numbers = farthest_rows(Partition.around(rows, objective.metric, points), points, missing)
     added = rows.take(np.resize(numbers, missing)).values
     return xp.concat([points, objective.metric.embed(xp, added)])
