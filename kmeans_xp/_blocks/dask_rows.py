@@ -93,25 +93,25 @@ class DaskRows(Rows):
     def _fetch(self, shares: Shares, name: str) -> list[Any]:
         return self._scheduler.run(shares.named(name))[1]
 
-    def update(self, task: Callable[..., tuple[Any, R]], *kept: Shares) -> tuple[Shares, list[R]]:
+    def update(self, task: Callable[..., tuple[Any, R]], *kept: Any) -> tuple[Shares, list[R]]:
         copies = (each(deepcopy, shares) for shares in kept)
         pairs = self._each(partial(_noting_twins, task), self._blocks(), *copies).named("update")
         held, results = self._scheduler.run(each(itemgetter(1), pairs).named("result"), pairs)
         self.plan.twins_run.update(*(twins for _, twins in results))
         return each(itemgetter(0), held), [result for result, _ in results]
 
-    def map(self, task: Callable[..., R], *kept: Shares) -> list[R]:
+    def map(self, task: Callable[..., R], *kept: Any) -> list[R]:
         return self._fetch(self._each(task, self._blocks(), *kept), "map")
 
-    def derive(self, task: Callable[..., Any], *kept: Shares) -> Shares:
+    def derive(self, task: Callable[..., Any], *kept: Any) -> Shares:
         return self._each(task, *kept)
 
-    def collect(self, task: Callable[..., Array], *kept: Shares) -> Array:
+    def collect(self, task: Callable[..., Array], *kept: Any) -> Array:
         """The result is lazy. Only the first block is computed now, to learn its type."""
         results = self._each(_send_home, self._each(task, self._blocks(), *kept))
         return self._as_array(results.named("rows"))
 
-    def join(self, kept: Shares) -> Array:
+    def join(self, kept: Any) -> Array:
         return self._as_array(self._scheduler.hold(self._each(_send_home, kept).named("rows")))
 
     def _as_array(self, shares: Shares) -> Array:
@@ -135,7 +135,7 @@ class DaskRows(Rows):
     def take(self, indices: HostArray) -> Block:
         return Block(*self._gather(indices, self._values, *filter(None, [self._weights])))
 
-    def pick(self, kept: Shares, indices: HostArray) -> Array:
+    def pick(self, kept: Any, indices: HostArray) -> Array:
         return self._gather(indices, kept)[0]
 
     def _gather(self, indices: HostArray, *kept: Shares) -> list[Array]:
