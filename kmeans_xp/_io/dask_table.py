@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from kmeans_xp._extras import require
-from kmeans_xp._io.inputs import as_real_array, check_two_dimensions, refuse_sparse
-from kmeans_xp._io.table import ArrayTable, Table
+from kmeans_xp._io.table import Table
 from kmeans_xp._runtime.arrays import Array, HostArray
 
 da = require("dask.array", "dask")
@@ -33,14 +32,10 @@ class DaskTable(Table):
     values: Any
     """A Dask array whose chunks are whole rows, in known numbers."""
 
-    def __init__(self, data: Any, name: str) -> None:
+    def __init__(self, data: Any, name: str, empty: Table) -> None:
+        """`empty` is the table of a chunk with no rows."""
         self.name, self._given = name, data
-        check_two_dimensions(data, name)
-        if isinstance(data, da.Array):
-            refuse_sparse(data._meta, name)
-            empty: Table = ArrayTable(as_real_array(data._meta, name))
-        else:
-            empty = _frame_table(data._meta, name)
+        if not isinstance(data, da.Array):
             data = data.map_partitions(_numbers, name, meta=np.empty((0, 0), empty.dtype))
             data = da.Array(
                 data.dask, data.name, (data.chunks[0], empty.shape[1:]), meta=data._meta

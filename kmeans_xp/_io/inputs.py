@@ -34,7 +34,8 @@ def _recognise(data: Any, name: str) -> Table:
     if is_dask(data):
         from kmeans_xp._io.dask_table import DaskTable
 
-        return DaskTable(data, name)
+        check_two_dimensions(data, name)
+        return DaskTable(data, name, _recognise(data._meta, name))
     refuse_sparse(data, name)
     if not isinstance(data, list | tuple) and not is_array(data):
         from kmeans_xp._io.frames import frame_table

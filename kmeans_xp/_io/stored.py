@@ -2,10 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 
+from kmeans_xp._io.ahead import read_ahead
 from kmeans_xp._io.table import Table
 from kmeans_xp._runtime.arrays import HostArray
 
@@ -45,17 +45,10 @@ class StoredTable(Table):
         return values
 
     def read_spans(self, spans: Sequence[tuple[int, int]]) -> Iterator[HostArray]:
-        with (
-            closing(self._decode(spans)) as blocks,
-            ThreadPoolExecutor(1, thread_name_prefix="kmeans_xp_reader") as reader,
-        ):
-            values = next(blocks)
-            for _ in spans[1:]:
-                ahead = reader.submit(next, blocks)
-                yield values
-                values = ahead.result()
-        # Callers need not ask past the last block, so the thread has to be gone by then.
-        yield values
+        if len(spans) == 1:
+            return iter([self.read(*spans[0])])
+        blocks = self._decode(spans)
+        return read_ahead(partial(next, blocks) for _ in spans)
 
     def as_given(self) -> object:
         return self

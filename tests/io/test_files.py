@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_xp import KMeans, choose_k, config_context, metrics, scan
-from kmeans_xp._data import npy, parquet
+from kmeans_xp._io import npy, parquet
 from tests import oracle
 
 X = oracle.blobs(3000, 4, 5, spread=1.5)
