@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from kmeans_xp._io.inputs import as_table
 from kmeans_xp._io.table import ArrayTable
 from kmeans_xp._runtime.arrays import to_host
+from kmeans_xp.metrics._principal_axes import principal_axes
 from kmeans_xp.plot._style import feature_names
 
 Floats = NDArray[np.float64]
@@ -17,7 +18,6 @@ Floats = NDArray[np.float64]
 _MIN_PER_CLUSTER = 20
 _MAX_PCA_CELLS = 1_000_000
 _PCA_WIDTH = 24
-_PCA_ROUNDS = 4
 
 
 def thin(labels: NDArray[Any], max_points: int) -> NDArray[np.intp]:
@@ -37,24 +37,6 @@ def thin(labels: NDArray[Any], max_points: int) -> NDArray[np.intp]:
         ranks = np.arange(len(members)) - np.searchsorted(labels[members], labels[members])
         picks = np.concatenate([picks[~is_scarce[labels[picks]]], members[ranks < floor]])
     return np.sort(picks)
-
-
-def _principal_axes(centred: Floats) -> tuple[Floats, Floats]:
-    """The first two axes and their shares of the variance, by subspace iteration.
-
-    Up to `_PCA_WIDTH` columns it is exact. A whole SVD of a wide table takes ten times as long.
-    """
-    centred = centred / (np.abs(centred).max() or 1)
-    n_features = centred.shape[1]
-    if n_features > _PCA_WIDTH < len(centred):
-        rows = np.random.default_rng(0).standard_normal((_PCA_WIDTH, n_features))
-        for _ in range(_PCA_ROUNDS):
-            rows = np.linalg.qr(centred @ np.linalg.qr(rows.T).Q).Q.T @ centred
-    else:
-        rows = centred
-    axes = np.linalg.svd(rows, full_matrices=len(rows) < 2).Vh[:2]
-    axes *= np.sign(axes[[0, 1], np.abs(axes).argmax(axis=1)])[:, None]
-    return axes, np.square(centred @ axes.T).sum(axis=0) / (np.vdot(centred, centred) or 1)
 
 
 @dataclass(frozen=True)
@@ -80,7 +62,9 @@ class Plane:
             plane = replace(plane, shift=model.feature_means_, scales=model.feature_scales_)
         seen = plane._embed(rows[:: 1 + rows.size // _MAX_PCA_CELLS])
         origin = seen.mean(axis=0)
-        axes, shares = _principal_axes(seen - origin)
+        axes, _, shares = principal_axes(seen - origin, _PCA_WIDTH)
+        axes, shares = np.vstack([axes, np.zeros((2, n_features))])[:2], [*shares, 0, 0]
+        axes *= np.sign(axes[[0, 1], np.abs(axes).argmax(axis=1)])[:, None]
         names = [f"principal component {i + 1} ({shares[i]:.0%} of variance)" for i in (0, 1)]
         return replace(plane, origin=origin, directions=axes, axis_names=names)
 

@@ -17,6 +17,7 @@ from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.init.search import search
 from kmeans_xp._solver.lloyd import lloyd
+from kmeans_xp.metrics._principal_axes import principal_axes
 
 # The covariance comes from a sample, as large as a quick decomposition allows.
 _SHAPE_ROWS = 512, 16_384
@@ -88,7 +89,7 @@ class _Shape:
 
     def __init__(self, sample: HostArray, metric: Metric) -> None:
         mean = sample.mean(axis=0)
-        self._spreads, self._axes = _principal_axes(sample - mean)
+        self._axes, self._spreads, _ = principal_axes(sample - mean)
         self._mean, self._turns = mean * metric.unit, metric != EUCLIDEAN
         variances = (self._spreads / self._spreads.max()) ** 2
         self.dimensions = float(variances.sum() ** 2 / (variances @ variances))
@@ -105,14 +106,3 @@ class _Shape:
         noise -= noise.mean(axis=0)
         noise *= self._spreads / noise.std(axis=0)
         return noise @ self._axes + self._mean if self._turns else noise
-
-
-def _principal_axes(offsets: HostArray) -> tuple[HostArray, HostArray]:
-    """The deviation along each axis that has one, and those axes. An SVD is five times slower."""
-    unit = np.abs(offsets).max()
-    scaled, is_tall = offsets / unit, len(offsets) >= offsets.shape[1]
-    squares, vectors = np.linalg.eigh(scaled.T @ scaled if is_tall else scaled @ scaled.T)
-    kept = squares > 1e-12 * squares[-1]
-    lengths, vectors = np.sqrt(squares[kept]), vectors.T[kept]
-    axes = vectors if is_tall else vectors @ scaled / lengths[:, None]
-    return lengths * (unit / math.sqrt(len(offsets))), axes
