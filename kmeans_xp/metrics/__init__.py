@@ -6,15 +6,14 @@ from kmeans_xp.metrics._agreement import (
     majority_labels,
     purity,
 )
-from kmeans_xp.metrics._silhouette import silhouette_estimate, silhouette_samples, silhouette_score
-from kmeans_xp.metrics._silhouette_estimate import SilhouetteEstimate
-from kmeans_xp.metrics._spread import (
-    calinski_harabasz_score,
-    davies_bouldin_score,
-    distortion,
-    inertia,
-    within_cluster_variation,
+from kmeans_xp.metrics._mean_silhouette import (
+    SilhouetteEstimate,
+    silhouette_estimate,
+    silhouette_score,
 )
+from kmeans_xp.metrics._separation import calinski_harabasz_score, davies_bouldin_score
+from kmeans_xp.metrics._silhouette import silhouette_samples
+from kmeans_xp.metrics._spread import distortion, inertia, within_cluster_variation
 
 __all__ = [
     "SilhouetteEstimate",

@@ -1,14 +1,22 @@
-"""Scores from the rows' distances to centres, in time linear in the rows."""
+"""Scores of how near the rows lie to their centres, in time linear in the rows."""
 
 from typing import Any
 
 from kmeans_xp._blocks.checks import check_underflow, check_values, check_weights
 from kmeans_xp._blocks.open import open_rows, plan_for
 from kmeans_xp._blocks.options import BlockOptions
+from kmeans_xp._blocks.rows import PerBlock, Rows
 from kmeans_xp._io.inputs import as_table
-from kmeans_xp._runtime.metric import find_metric
-from kmeans_xp.metrics import _scatter as scatter
-from kmeans_xp.metrics._inputs import check_comparable, open_labelled
+from kmeans_xp._kernels.portable.assignment import nearest
+from kmeans_xp._kernels.portable.sums import own_costs
+from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.metric import EUCLIDEAN, Metric, find_metric
+from kmeans_xp._runtime.plan import Plan
+from kmeans_xp._solver.medians import cluster_medians
+from kmeans_xp._solver.partition import sum_stats
+from kmeans_xp.metrics._inputs import open_labelled
+from kmeans_xp.metrics._scatter import Labelling, scatter_of
 
 
 def inertia(X: Any, labels: Any, *, metric: str = "euclidean", sample_weight: Any = None) -> float:
@@ -29,7 +37,22 @@ def inertia(X: Any, labels: Any, *, metric: str = "euclidean", sample_weight: An
     """
     chosen = find_metric(metric)
     with open_labelled(X, labels, chosen, sample_weight) as (rows, labelling):
-        return scatter.least_inertia(rows, chosen, labelling)
+        return least_inertia(rows, chosen, labelling)
+
+
+def least_inertia(rows: Rows, metric: Metric, labelling: Labelling) -> float:
+    """The inertia when each cluster has the centre that minimises it."""
+    xp, device = rows.plan.xp, rows.plan.device
+    scatter = scatter_of(rows, labelling, metric if metric.squared else EUCLIDEAN)
+    if metric.center == "median":
+        guesses = device.put(scatter.means, rows.dtype)
+        medians = cluster_medians(rows, labelling.labels, guesses, device.put(labelling.sizes))
+        return float(xp.sum(sum_stats(rows, metric, medians, labelling.labels).costs))
+    if not metric.unit:
+        return float(rows.plan.xp.sum(scatter.spreads))
+    # With r the mean's length, this is weight * (1 - r), written so that nothing cancels.
+    radii = xp.sqrt(xp.vecdot(scatter.means, scatter.means))
+    return float(xp.sum(scatter.spreads / (1 + radii)))
 
 
 def within_cluster_variation(X: Any, labels: Any, *, per_cluster: bool = False) -> Any:
@@ -50,7 +73,7 @@ def within_cluster_variation(X: Any, labels: Any, *, per_cluster: bool = False) 
     20.0
     """
     with open_labelled(X, labels) as (rows, labelling):
-        variations = 2 * scatter.scatter_of(rows, labelling).spreads
+        variations = 2 * scatter_of(rows, labelling).spreads
         plan = rows.plan
         return plan.home.put(variations) if per_cluster else float(plan.xp.sum(variations))
 
@@ -84,48 +107,21 @@ def distortion(
         points = reading.prepare(plan, given.read(0, given.shape[0]), by_rows=True)
         largest = check_values(plan, given, points, 0, dtype, chosen.unit)
         rows = open_rows(plan, table, reading, weights)
-        found = scatter.mean_distance(rows, chosen, points)
+        found = mean_distance(rows, chosen, points)
         check_underflow(table, max(largest, rows.largest_magnitude()), dtype)
         return found
 
 
-def calinski_harabasz_score(X: Any, labels: Any) -> float:
-    """The variance between clusters over that within them. Higher is better.
+def mean_distance(rows: Rows, metric: Metric, centers: Array, *labels: PerBlock[Array]) -> float:
+    """The weighted mean distance to the nearest centre. Known `labels` save finding it."""
 
-    It is infinite where clusters differ and have no spread, and NaN where all rows are equal.
+    def of_block(plan: Plan, block: Block, known: Array | None = None) -> tuple[float, float]:
+        xp, values, weights = plan.xp, block.values, block.weights
+        own = nearest(plan, values, metric, centers) if known is None else known
+        found = metric.distance(xp, own_costs(plan, values, metric, centers, own))
+        if weights is None:
+            return float(xp.sum(found)), values.shape[0]
+        return float(found @ weights), float(xp.sum(weights))
 
-    Parameters
-    ----------
-    X : table of shape (n_samples, n_features)
-    labels : n_samples labels of any type, with 2 to n_samples - 1 distinct values
-
-    Examples
-    --------
-    >>> calinski_harabasz_score([[0], [2], [10], [12]], [0, 0, 1, 1])
-    50.0
-    """
-    with open_labelled(X, labels) as (rows, labelling):
-        check_comparable(labelling)
-        return scatter.calinski_harabasz(rows.plan, labelling, scatter.scatter_of(rows, labelling))
-
-
-def davies_bouldin_score(X: Any, labels: Any) -> float:
-    """The mean over clusters of the worst ratio of two radii to the gap between their means.
-
-    Lower is better. It is infinite where two clusters have the same mean.
-
-    Parameters
-    ----------
-    X : table of shape (n_samples, n_features)
-    labels : n_samples labels of any type, with 2 to n_samples - 1 distinct values
-
-    Examples
-    --------
-    >>> davies_bouldin_score([[0], [2], [10], [12]], [0, 0, 1, 1])
-    0.2
-    """
-    with open_labelled(X, labels) as (rows, labelling):
-        check_comparable(labelling)
-        found = scatter.scatter_of(rows, labelling)
-        lengths = scatter.cluster_lengths(rows, labelling, found)
-        return scatter.davies_bouldin(rows.plan, labelling, found, lengths)
+    total, weight = map(sum, zip(*rows.map(of_block, *labels), strict=True))
+    return float(total / weight)

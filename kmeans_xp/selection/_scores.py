@@ -10,9 +10,10 @@ from kmeans_xp._estimators.training import Training
 from kmeans_xp._runtime.arrays import HostArray, to_host
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import pass_work
-from kmeans_xp.metrics import _scatter as scatter
-from kmeans_xp.metrics._scatter import Labelling
-from kmeans_xp.metrics._silhouette_estimate import estimate_silhouettes, is_exact
+from kmeans_xp.metrics import _separation as separation
+from kmeans_xp.metrics._mean_silhouette import estimate_silhouettes, is_exact
+from kmeans_xp.metrics._scatter import Labelling, scatter_of
+from kmeans_xp.metrics._spread import mean_distance
 
 # What silhouette="auto" may spend: about a second on two cores.
 _SILHOUETTE_WORK = 3 * 10**10
@@ -56,16 +57,16 @@ def score_models(
 def _linear_scores(training: Training, model: KMeans, labelling: Labelling) -> list[float]:
     rows, plan = training.rows, training.rows.plan
     points = training.to_points(model.cluster_centers_)
-    found = scatter.scatter_of(rows, labelling, near=points)
-    distortion = scatter.mean_distance(rows, training.space.metric, points, labelling.labels)
+    found = scatter_of(rows, labelling, near=points)
+    distortion = mean_distance(rows, training.space.metric, points, labelling.labels)
     separations = [math.nan, math.nan]
     if labelling.can_compare:
-        lengths = scatter.cluster_lengths(rows, labelling, found)
+        lengths = separation.cluster_lengths(rows, labelling, found)
         separations = [
-            scatter.calinski_harabasz(plan, labelling, found),
-            scatter.davies_bouldin(plan, labelling, found, lengths),
+            separation.calinski_harabasz(plan, labelling, found),
+            separation.davies_bouldin(plan, labelling, found, lengths),
         ]
-    return [distortion, *separations, scatter.bic(plan, labelling, found)]
+    return [distortion, *separations, separation.bic(plan, labelling, found)]
 
 
 def _sample_size(rows: Rows, metric: Metric, labellings: list[Labelling]) -> int:

@@ -1,19 +1,21 @@
-"""Estimates mean silhouettes from the exact silhouettes of a sample within each cluster."""
+"""The mean silhouette: exact, or estimated from a sample within each cluster."""
 
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from kmeans_xp._arguments import Seed, as_generator, check_integer
 from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._runtime.arrays import Array, HostArray, to_host
 from kmeans_xp._runtime.block import Block
-from kmeans_xp._runtime.metric import Metric
+from kmeans_xp._runtime.metric import Metric, find_metric
 from kmeans_xp._runtime.plan import Plan
+from kmeans_xp.metrics._inputs import check_comparable, open_labelled
 from kmeans_xp.metrics._scatter import Labelling
-from kmeans_xp.metrics._silhouette_sums import mean_silhouettes, silhouettes
+from kmeans_xp.metrics._silhouette import mean_silhouettes, silhouettes
 
 _NORMAL_95 = 1.96
 # The interval allows for this many extreme rows that the sample could have held, but missed.
@@ -27,6 +29,54 @@ class SilhouetteEstimate(NamedTuple):
     value: float
     low: float
     high: float
+
+
+def silhouette_score(X: Any, labels: Any, *, metric: str = "euclidean") -> float:
+    """The exact mean of `silhouette_samples`, which takes the same arguments. Higher is better.
+
+    Examples
+    --------
+    >>> round(silhouette_score([[0], [1], [2], [10], [11], [12]], [0, 0, 0, 1, 1, 1]), 6)
+    0.865657
+    """
+    chosen = find_metric(metric)
+    with open_labelled(X, labels, chosen, pairs=True) as (rows, labelling):
+        check_comparable(labelling)
+        return float(mean_silhouettes(rows, chosen, [labelling])[0])
+
+
+def silhouette_estimate(
+    X: Any,
+    labels: Any,
+    *,
+    metric: str = "euclidean",
+    sample_size: int = 4000,
+    random_state: Seed = None,
+) -> SilhouetteEstimate:
+    """Estimate `silhouette_score` in time linear in the rows, with a 95% interval.
+
+    Rows are drawn from every cluster, however small, and each is measured against all rows.
+
+    Parameters
+    ----------
+    X : table of shape (n_samples, n_features)
+    labels : n_samples labels of any type, with 2 to n_samples - 1 distinct values
+    metric : {"euclidean", "manhattan", "cosine"}
+    sample_size : int
+        About how many rows to draw. Four times as many halve the interval. From half the rows
+        on, the result is exact.
+    random_state : int, Generator, RandomState or None
+
+    Returns
+    -------
+    SilhouetteEstimate
+        A named tuple of `value`, `low` and `high`.
+    """
+    chosen, random = find_metric(metric), as_generator(random_state)
+    sample_size = check_integer("sample_size", sample_size)
+    with open_labelled(X, labels, chosen, pairs=True) as (rows, labelling):
+        check_comparable(labelling)
+        return estimate_silhouettes(rows, chosen, [labelling], sample_size, random)[0]
 
 
 def is_exact(rows: Rows, sample_size: int) -> bool:
