@@ -16,6 +16,10 @@ class EmptyClusterWarning(KMeansWarning):
     """A cluster ended with no rows, or one taken over from a model had to be moved."""
 
 
+class BlankRowsWarning(KMeansWarning):
+    """Some rows got the label -1: they have no value, or under the cosine metric only zeros."""
+
+
 class FeatureNamesWarning(KMeansWarning):
     """Only one of the training table and the new table has column names."""
 

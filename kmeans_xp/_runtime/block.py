@@ -7,7 +7,7 @@ from kmeans_xp._runtime.arrays import Array, ArrayDevice
 
 class Block(NamedTuple):
     values: Array
-    """Finite float rows, in any memory layout. Never written to."""
+    """Float rows in any memory layout, finite but for `Metric.missing`. Never written to."""
     weights: Array | None = None
     """One per row, in the device's widest type."""
     start: int = 0

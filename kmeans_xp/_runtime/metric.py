@@ -1,9 +1,9 @@
 """The metrics. Each is one small definition that every loop and kernel takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,34 @@ class Metric:
     unit: bool
     center: Literal["mean", "median"]
     """What minimises the cost of a cluster."""
+    missing: bool = False
+    """Whether rows hold NaN cells, which add nothing to a cost. Centres never hold any.
+
+    Each row then has a seminorm of its own, so bounds by the centres' movement still hold.
+    """
+    column_means: HostArray | None = field(default=None, compare=False, repr=False)
+    """Under `missing`, what stands in for the NaN cells of a row that becomes a centre."""
+
+    def skipping_nan(self, column_means: HostArray | None = None) -> "Metric":
+        return replace(self, missing=True, column_means=column_means)
 
     def embed(self, xp: Any, points: Array) -> Array:
-        """Move points to where differences are taken."""
-        return points / xp.sqrt(xp.vecdot(points, points))[..., None] if self.unit else points
+        """Move points to where differences are taken. A row of zeros stays where it is."""
+        if not self.unit:
+            return points
+        lengths = xp.sqrt(xp.vecdot(points, points))[..., None]
+        return points / xp.where(lengths == 0, 1.0, lengths)
+
+    def as_centers(self, device: ArrayDevice, rows: Array) -> Array:
+        """Rows as centres: embedded, and with no missing cell."""
+        xp = device.xp
+        if self.missing:
+            return xp.where(xp.isnan(rows), device.put(self.column_means, rows.dtype), rows)
+        return self.embed(xp, rows)
 
     def cost(self, xp: Any, differences: Array, axis: int = -1) -> Array:
+        if self.missing:
+            differences = xp.where(xp.isnan(differences), 0.0, differences)
         return xp.sum(differences * differences if self.squared else xp.abs(differences), axis=axis)
 
     def length(self, xp: Any, cost: Array) -> Array:

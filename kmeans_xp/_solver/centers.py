@@ -1,7 +1,7 @@
 """The objective of a run, and where a cluster's rows put its centre."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from kmeans_xp._kernels.portable.update import NO_DIRECTION, directions
@@ -26,7 +26,7 @@ class Objective:
     @property
     def descends(self) -> bool:
         """Whether the centre minimises the cost, so that no Lloyd step can raise the inertia."""
-        return not self.force_means or self.metric == EUCLIDEAN
+        return not self.force_means or self.metric.name == "euclidean"
 
     @property
     def takes_means(self) -> bool:
@@ -51,8 +51,8 @@ def _plain_means(partition: Partition, without: tuple[Block, Array] | None) -> A
     rows = partition.rows
     xp, device = rows.plan.xp, rows.plan.device
     anchors = device.put(partition.centers, device.wide)
-    stats = sum_stats(rows, EUCLIDEAN, anchors, partition.labels)
-    means = anchors + stats.sums / xp.where(stats.weights > 0, stats.weights, 1.0)[:, None]
+    plain = replace(EUCLIDEAN, missing=partition.metric.missing)
+    means = anchors + sum_stats(rows, plain, anchors, partition.labels).shifts(xp)
     if not partition.metric.unit:
         return means
     return xp.where((xp.vecdot(means, means) < NO_DIRECTION)[:, None], partition.points, means)

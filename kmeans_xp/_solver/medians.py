@@ -40,7 +40,7 @@ class Medians:
         rows, centers = partition.rows, partition.centers
         xp = rows.plan.xp
         lower, upper = _MedianSearch(
-            rows, partition.labels, centers, partition.sizes, self._reach
+            rows, partition.labels, centers, partition.sizes, self._reach, partition.metric.missing
         ).run()
         if rows.n_rows * rows.n_features > _FEW_VALUES:
             moved = xp.maximum(xp.abs(lower - centers), xp.abs(upper - centers))
@@ -52,9 +52,14 @@ class Medians:
         return self._latest[1]
 
 
-def cluster_medians(rows: Rows, labels: PerBlock[Array], guesses: Array, sizes: Array) -> Array:
-    """The wide medians of clusters of these `sizes`. One without weight keeps its guess."""
-    return _midpoints(rows, *_MedianSearch(rows, labels, guesses, sizes, None).run())
+def cluster_medians(
+    rows: Rows, labels: PerBlock[Array], guesses: Array, sizes: Array, missing: bool = False
+) -> Array:
+    """The wide medians of clusters of these `sizes`. A cell without weight keeps its guess.
+
+    With `missing`, the rows may hold NaN, which is left out.
+    """
+    return _midpoints(rows, *_MedianSearch(rows, labels, guesses, sizes, None, missing).run())
 
 
 def _midpoints(rows: Rows, lower: Array, upper: Array) -> Array:
@@ -66,14 +71,16 @@ class _MedianSearch:
     """Finds both middle values of every cell. They differ only where its weight splits evenly."""
 
     def __init__(
-        self, rows: Rows, labels: PerBlock[Array], centers: Array, sizes: Array, reach: Array | None
+        self,
+        rows: Rows,
+        labels: PerBlock[Array],
+        centers: Array,
+        sizes: Array,
+        reach: Array | None,
+        missing: bool,
     ) -> None:
-        self._rows, self._labels, self._sizes = (
-            rows,
-            labels,
-            rows.plan.device.put(sizes, rows.plan.device.wide),
-        )
-        self._plan = rows.plan
+        self._rows, self._labels, self._missing, self._plan = rows, labels, missing, rows.plan
+        self._sizes = rows.plan.device.put(sizes, rows.plan.device.wide)
         self._xp = xp = rows.plan.xp
         self._found = xp.stack([centers, centers], axis=-1)
         self._open = xp.broadcast_to((sizes > 0)[:, None, None], self._found.shape)
@@ -94,7 +101,8 @@ class _MedianSearch:
         while True:
             marks = self._marks()
             wanted = xp.any(self._open, axis=(1, 2))
-            brackets = Brackets(marks, wanted, self._stride, 2 * self._most / self._rows.n_rows)
+            room = 2 * self._most / self._rows.n_rows
+            brackets = Brackets(marks, wanted, self._stride, room, self._missing)
             tallies = self._rows.map(partial(_tally_block, brackets), self._labels)
             if self._examine(join_tallies(self._plan, tallies), marks):
                 return self._found[..., 0], self._found[..., 1]

@@ -29,7 +29,9 @@ def refill_empty(
     rest = rule(partition, (donated, rows.pick(partition.labels, numbers)))
     centers = xp.where(empty[:, None], centers, device.put(rest, rows.dtype))
     turn = xp.cumulative_sum(xp.astype(empty, device.index)) - 1
-    filling = xp.take(partition.metric.embed(xp, donated.values), turn % len(numbers), axis=0)
+    filling = xp.take(
+        partition.metric.as_centers(device, donated.values), turn % len(numbers), axis=0
+    )
     return xp.where((empty & (turn < len(numbers)))[:, None], filling, centers)
 
 

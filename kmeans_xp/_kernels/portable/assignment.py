@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Any, NamedTuple
 
-from kmeans_xp._kernels.portable.distances import FEW_DIFFERENCES, direct_costs
+from kmeans_xp._kernels.portable.distances import FEW_DIFFERENCES, direct_costs, split_missing
 from kmeans_xp._kernels.portable.magnitude import largest_magnitude
 from kmeans_xp._kernels.portable.sums import ClusterStats, cluster_stats, net_stats
 from kmeans_xp._runtime.arrays import Array
@@ -107,7 +107,7 @@ def _changes_among(
     old, new = device.take_rows(before, rows), device.take_rows(after, rows)
     moved, n_rows = old != new, rows.shape[0]
     old, new = xp.where(moved, old, -1), xp.where(moved, new, -1)
-    stats = ClusterStats.zeros(plan, *anchors.shape)
+    stats = ClusterStats.zeros(plan, *anchors.shape, missing=metric.missing)
     batch = max(1, plan.budget // (128 * anchors.shape[1]))
     for some in (slice(first, min(first + batch, n_rows)) for first in range(0, n_rows, batch)):
         twice = block.take(device, xp.concat([rows[some], rows[some]]))
@@ -146,13 +146,15 @@ def _screened(plan: Plan, values: Array, metric: Metric, centers: Array) -> Arra
     xp, device = plan.xp, plan.device
     (n_rows, n_features), n_clusters = values.shape, centers.shape[0]
     if _needs_no_screen(values, centers):
-        if n_clusters * n_features <= FEW_DIFFERENCES or metric.unit or plan.rounds_products:
+        can_shortlist = not (metric.unit or metric.missing or plan.rounds_products)
+        if n_clusters * n_features <= FEW_DIFFERENCES or not can_shortlist:
             return exact_labels(plan, values, metric, centers)
         near = _shortlist(plan, values, metric, centers)
         labels = exact_labels(plan, values, metric, device.take_rows(centers, near))
         return xp.astype(device.take_rows(near, labels), xp.int32)
     dtype = _screen_type(plan, values, metric)
-    screen = _product_screen if metric.squared else _direct_screen
+    by_product = _masked_product_screen if metric.missing else _product_screen
+    screen = by_product if metric.squared else _direct_screen
     contenders = screen(plan, metric, metric.embed(xp, device.put(centers, dtype)))
     code_type = device.wide if plan.rounds_products else xp.float32
     numbers = device.arange(n_clusters, code_type)
@@ -172,7 +174,7 @@ def _screened(plan: Plan, values: Array, metric: Metric, centers: Array) -> Arra
         return label(values[slabs.start * slab : slabs.stop * slab, :])
 
     per_pair = 13 if metric.squared else 16 * n_features + 16
-    row_bytes = n_clusters * per_pair + 8 * n_features + 32
+    row_bytes = (n_clusters * per_pair + 8 * n_features + 32) * (4 if metric.missing else 1)
     n_slabs, n_left = divmod(n_rows, slab)
     chunks = plan.chunks(of_chunk, n_slabs, slab * row_bytes) if n_slabs else ()
     rest = [label(values[n_rows - n_left :, :])] if n_left else []
@@ -290,5 +292,29 @@ def _product_screen(plan: Plan, metric: Metric, centers: Array) -> Callable[[Arr
         radius = xp.minimum(4 * reach + 2 * least, most)
         margin = (2 * rounding) * radius * (reach + radius) + floor
         return scores <= (xp.min(scores, axis=-2) + margin)[..., None, :]
+
+    return contenders
+
+
+def _masked_product_screen(plan: Plan, metric: Metric, centers: Array) -> Callable[[Array], Array]:
+    """Like `_product_screen`, where each row counts only the columns that it has.
+
+    A centre's squared length then differs from row to row, and so takes a second product.
+    """
+    xp = plan.xp
+    n_clusters, n_features = centers.shape
+    limits = xp.finfo(centers.dtype)
+    rounding = 4 * (n_features + 8) * float(limits.eps)
+    floor = n_features * float(limits.smallest_normal)
+    origin = xp.sort(centers, axis=0, stable=False)[(n_clusters - 1) // 2, :]
+    shifted = centers - origin
+    slopes, squares = -2 * shifted, shifted * shifted
+
+    def contenders(rows: Array) -> Array:
+        near_rows, observed = split_missing(xp, rows - origin)
+        lengths = squares @ observed.mT
+        scores = lengths + slopes @ near_rows.mT
+        errors = rounding * (lengths + xp.vecdot(near_rows, near_rows)[..., None, :]) + floor
+        return scores - errors <= xp.min(scores + errors, axis=-2, keepdims=True)
 
     return contenders

@@ -107,7 +107,12 @@ def pair_costs(plan: Plan, values: Array, metric: Metric, points: Array) -> Arra
     rows, points = (metric.embed(xp, device.put(array, device.wide)) for array in (values, points))
     origin = xp.mean(points, axis=0)
     near_rows, near_points = rows - origin, points - origin
-    norms = xp.vecdot(near_points, near_points)[:, None] + xp.vecdot(near_rows, near_rows)
+    if metric.missing:
+        near_rows, observed = split_missing(xp, near_rows)
+        point_norms = (near_points * near_points) @ observed.T
+    else:
+        point_norms = xp.vecdot(near_points, near_points)[:, None]
+    norms = point_norms + xp.vecdot(near_rows, near_rows)
     costs = norms + (-2 * near_points) @ near_rows.T
     # Where the product has cancelled too many digits, take the differences themselves.
     cancelled = costs <= norms * (2.0**-10 if values.dtype == device.wide else 2.0**-26)
@@ -124,6 +129,12 @@ def pair_costs(plan: Plan, values: Array, metric: Metric, points: Array) -> Arra
         flat = device.scatter(xp.reshape(costs, (-1,)), cells, xp.concat(mended))
         costs = xp.reshape(flat, costs.shape)
     return device.put(costs, values.dtype)
+
+
+def split_missing(xp: Any, values: Array) -> tuple[Array, Array]:
+    """`values` with 0 for NaN, and an array of their type with 1 in every other cell."""
+    is_observed = ~xp.isnan(values)
+    return xp.where(is_observed, values, 0.0), xp.astype(is_observed, values.dtype)
 
 
 def direct_costs(xp: Any, metric: Metric, rows: Array, points: Array) -> Array:

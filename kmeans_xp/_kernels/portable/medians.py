@@ -21,6 +21,8 @@ class Brackets(NamedTuple):
     """Collect from one row in this many."""
     room: float
     """Collect at most about this many values per row."""
+    missing: bool = False
+    """Whether rows hold NaN cells, which count nowhere."""
 
 
 class Collected(NamedTuple):

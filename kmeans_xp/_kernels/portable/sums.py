@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import Any
 
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
@@ -17,10 +18,16 @@ class ClusterStats:
 
     table: Array
     """(clusters, features + 3), with its columns in the order of the properties."""
+    observed: Array | None = None
+    """Under `Metric.missing`, (clusters, features): the weight of the rows that have each cell."""
 
     @staticmethod
-    def zeros(plan: Plan, n_clusters: int, n_features: int) -> "ClusterStats":
-        return ClusterStats(plan.device.full((n_clusters, n_features + 3), 0, plan.device.wide))
+    def zeros(
+        plan: Plan, n_clusters: int, n_features: int, missing: bool = False
+    ) -> "ClusterStats":
+        full, wide = plan.device.full, plan.device.wide
+        observed = full((n_clusters, n_features), 0, wide) if missing else None
+        return ClusterStats(full((n_clusters, n_features + 3), 0, wide), observed)
 
     @property
     def sums(self) -> Array:
@@ -41,11 +48,23 @@ class ClusterStats:
         """The weighted cost of the rows at the anchor."""
         return self.table[:, -1]
 
+    @property
+    def column_weights(self) -> Array:
+        """The weight behind each of `sums`, in a shape that broadcasts against them."""
+        return self.table[:, -2:-1] if self.observed is None else self.observed
+
+    def shifts(self, xp: Any) -> Array:
+        """From each anchor to its cluster's mean; about 0 where no weight lies behind it."""
+        weights = self.column_weights
+        return self.sums / xp.where(weights > 0, weights, 1.0)
+
     def __add__(self, other: "ClusterStats") -> "ClusterStats":
-        return ClusterStats(self.table + other.table)
+        observed = None if self.observed is None else self.observed + other.observed
+        return ClusterStats(self.table + other.table, observed)
 
     def __sub__(self, other: "ClusterStats") -> "ClusterStats":
-        return ClusterStats(self.table - other.table)
+        observed = None if self.observed is None else self.observed - other.observed
+        return ClusterStats(self.table - other.table, observed)
 
 
 @primitive
@@ -72,19 +91,27 @@ def net_stats(
         values, weights, *_ = block.cut(rows)
         offsets = _offsets(plan, metric, values, anchors, labels[rows] % n_clusters)
         costs = metric.cost(xp, offsets)[:, None]
+        if metric.missing:
+            is_observed = ~xp.isnan(offsets)
+            offsets = xp.where(is_observed, offsets, 0.0)
         signs = plan.device.full(costs.shape, 1, costs.dtype)
         if rows.stop > n_added:
             is_added = plan.device.arange(costs.shape[0])[:, None] < n_added - rows.start
             signs = xp.where(is_added, signs, -1.0)
+        shares = signs if weights is None else signs * weights[:, None]
         if weights is None and rows.stop <= n_added:
             columns = [offsets, signs, signs, costs]
         else:
-            shares = signs if weights is None else signs * weights[:, None]
             columns = [offsets * shares, signs, shares, costs * shares]
+        if metric.missing:
+            columns.append(xp.where(is_observed, shares, 0.0))
         return sum_by_label(plan, labels[rows], clusters, xp.concat(columns, axis=1))
 
-    tables = plan.chunks(of_chunk, labels.shape[0], 9 * n_clusters + 32 * n_features)
-    return ClusterStats(reduce(add, tables))
+    row_bytes = 9 * n_clusters + (56 if metric.missing else 32) * n_features
+    table = reduce(add, plan.chunks(of_chunk, labels.shape[0], row_bytes))
+    if metric.missing:
+        return ClusterStats(table[:, :-n_features], table[:, -n_features:])
+    return ClusterStats(table)
 
 
 @primitive
