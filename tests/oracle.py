@@ -1,4 +1,4 @@
-"""Naive float64 k-means, and tables to try it on."""
+"""Naive float64 k-means that leaves out NaN cells, and tables to try it on."""
 
 import numpy as np
 
@@ -10,6 +10,14 @@ def blobs(n_rows, n_features, n_blobs, seed=0, spread=3.0, dtype=np.float64):
     return (means[random.integers(n_blobs, size=n_rows)] + noise).astype(dtype)
 
 
+def with_gaps(X, share=0.2, seed=0):
+    """A copy with NaN in about this share of the cells, but in no whole row."""
+    random = np.random.default_rng(seed)
+    gaps = random.random(X.shape) < share
+    gaps[np.arange(len(X)), random.integers(X.shape[1], size=len(X))] = False
+    return np.where(gaps, np.nan, X)
+
+
 def unit(points):
     return points / np.sqrt(np.vecdot(points, points))[:, None]
 
@@ -19,7 +27,7 @@ def costs(X, centers, metric="euclidean"):
     X, centers = np.asarray(X, np.float64), np.asarray(centers, np.float64)
     if metric == "cosine":
         return costs(unit(X), unit(centers)) / 2
-    differences = X[:, None, :] - centers
+    differences = np.nan_to_num(X[:, None, :] - centers)
     return (np.abs(differences) if metric == "manhattan" else differences**2).sum(axis=2)
 
 
@@ -44,11 +52,16 @@ def median(column, weights):
     return (values[running >= half][0] + values[running > half][0]) / 2
 
 
-def center(X, weights, metric):
-    if metric == "manhattan":
-        return np.array([median(column, weights) for column in X.T])
-    mean = np.average(unit(X) if metric == "cosine" else X, axis=0, weights=weights)
-    return mean / np.linalg.norm(mean) if metric == "cosine" else mean
+def center(X, weights, metric, before=None):
+    """A column with no value keeps its coordinate from `before`."""
+    if metric == "cosine":
+        mean = np.average(unit(X), axis=0, weights=weights)
+        return mean / np.linalg.norm(mean)
+    middle = median if metric == "manhattan" else lambda x, w: np.average(x, weights=w)
+    has = ~np.isnan(X.T) & (weights > 0)
+    return np.array(
+        [middle(X[h, j], weights[h]) if h.any() else before[j] for j, h in enumerate(has)]
+    )
 
 
 def lloyd(X, start, metric="euclidean", weights=None, max_iter=300):
@@ -61,8 +74,6 @@ def lloyd(X, start, metric="euclidean", weights=None, max_iter=300):
         if np.array_equal(found, before):
             break
         members = [found == cluster for cluster in range(len(centers))]
-        centers, before = (
-            np.array([center(X[m], weights[m], metric) for m in members], dtype),
-            found,
-        )
+        moved = [center(X[m], weights[m], metric, c) for m, c in zip(members, centers, strict=True)]
+        centers, before = np.array(moved, dtype), found
     return centers

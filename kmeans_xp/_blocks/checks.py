@@ -3,16 +3,18 @@
 import math
 from functools import cache
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from kmeans_xp._blocks.options import BlockOptions
 from kmeans_xp._io.inputs import as_real_array
 from kmeans_xp._io.table import Table
+from kmeans_xp._kernels.portable.assignment import UnmeasurableError
 from kmeans_xp._kernels.portable.distances import two_nearest
-from kmeans_xp._kernels.portable.magnitude import largest_magnitude
+from kmeans_xp._kernels.portable.magnitude import blank_rows, largest_magnitude, observed_extent
 from kmeans_xp._runtime.arrays import Array, ArrayDevice, to_host
-from kmeans_xp._runtime.metric import EUCLIDEAN
+from kmeans_xp._runtime.metric import COSINE, EUCLIDEAN
 from kmeans_xp._runtime.plan import Plan
 
 # Within these, weighted sums of squares stay in range too.
@@ -26,41 +28,99 @@ def safe_range(dtype: str, n_features: int) -> tuple[float, float]:
     return float(limits.smallest_normal) ** 0.4, float(limits.max) ** 0.45 / math.sqrt(n_features)
 
 
+class Findings(NamedTuple):
+    """What the checks saw in some rows."""
+
+    largest: float = 0.0
+    """The largest magnitude."""
+    has_nan: bool = False
+    n_blank: int = 0
+    """Rows of nothing but NaN, or of nothing but zeros where directions are needed."""
+
+    def join(self, other: "Findings") -> "Findings":
+        largest, has_nan = max(self.largest, other.largest), self.has_nan or other.has_nan
+        return Findings(largest, has_nan, self.n_blank + other.n_blank)
+
+
+def examine(plan: Plan, values: Array, options: BlockOptions) -> Findings:
+    """Raises `UnmeasurableError` for rows that the options do not allow."""
+    found = Findings(largest_magnitude(plan, values))
+    if found.largest == math.inf and options.allows_nan and not options.directions:
+        extent = observed_extent(plan, values)
+        found = Findings(extent.largest, True, extent.n_empty_rows)
+    if found.largest > safe_range(options.dtype, values.shape[1])[1]:
+        raise UnmeasurableError
+    if options.directions and (n_short := _count(plan, _too_short(plan, values, options.dtype))):
+        if not options.allows_zero_rows or n_short > _count(plan, blank_rows(plan, values, COSINE)):
+            raise UnmeasurableError
+        return found._replace(n_blank=n_short)
+    return found
+
+
+def check_block(
+    plan: Plan, table: Table, values: Array, start: int, options: BlockOptions
+) -> Findings:
+    """`examine` the table's rows from `start`, with an error that says where the fault is."""
+    try:
+        return examine(plan, values, options)
+    except UnmeasurableError:
+        fault = _bad_cell(plan, table, values, start, options)
+        raise ValueError(fault or _short_row(plan, table, values, start, options)) from None
+
+
 def check_values(
     plan: Plan, table: Table, values: Array, start: int, dtype: str, directions: bool
 ) -> float:
-    """Refuse rows that cannot be measured, and return the largest magnitude.
+    """`check_block` for centres, which can be neither incomplete nor blank."""
+    options = BlockOptions(dtype, directions=directions)
+    return check_block(plan, table, values, start, options).largest
 
-    `values` are the table's rows from `start`. With `directions`, each must have one.
-    """
+
+def _bad_cell(plan: Plan, table: Table, values: Array, start: int, options: BlockOptions) -> str:
     xp, n_features = plan.xp, table.shape[1]
-    least, most = safe_range(dtype, n_features)
-    largest = largest_magnitude(plan, values)
-    if largest > most:
-        index = _first(plan, values, lambda rows: ~(xp.abs(rows) <= most))
-        row, column = divmod(index, n_features)
-        value, where = float(values[row, column]), table.locate(start + row, column)
-        if math.isfinite(value):
-            raise ValueError(
-                f"{table.name} has {value:g} at {where}, too large to square in {dtype}. "
-                "Rescale the data."
-            )
-        kind = "NaN (a missing value)" if math.isnan(value) else "infinity"
-        raise ValueError(f"{table.name} contains {kind} at {where}. Fill it or drop the row.")
-    if directions and (row := _shortest_row(plan, values, least**2)) >= 0:
-        fault = "too small: rescale it" if xp.any(values[row, :] != 0) else "all zeros"
-        raise ValueError(
-            f"The cosine metric needs a direction, but in {table.name}, "
-            f"{table.locate(start + row)} is {fault} (after any scaling)."
+    most = safe_range(options.dtype, n_features)[1]
+    if largest_magnitude(plan, values) <= most:
+        return ""
+    skips_nan = options.allows_nan and not options.directions
+
+    def is_bad(rows: Array) -> Array:
+        return xp.abs(rows) > most if skips_nan else ~(xp.abs(rows) <= most)
+
+    row, column = divmod(_first(plan, values, is_bad), n_features)
+    value, where = float(values[row, column]), table.locate(start + row, column)
+    if math.isfinite(value):
+        return (
+            f"{table.name} has {value:g} at {where}, too large to square in {options.dtype}. "
+            "Rescale the data."
         )
-    return largest
+    if math.isinf(value):
+        return f"{table.name} contains infinity at {where}. Fill it or drop the row."
+    advice = "Fill it, drop the row, or have KMeans(missing='ignore') leave it out."
+    if options.directions:
+        advice = "The cosine metric cannot leave it out, so fill it or drop the row."
+    return f"{table.name} contains NaN (a missing value) at {where}. {advice}"
 
 
-def _shortest_row(plan: Plan, values: Array, least_square: float) -> int:
-    """The number of the shortest row if it is too short, or else -1."""
+def _short_row(plan: Plan, table: Table, values: Array, start: int, options: BlockOptions) -> str:
+    is_short = to_host(_too_short(plan, values, options.dtype))
+    is_zero = to_host(blank_rows(plan, values, COSINE))
+    row = int(np.argmax(is_short & ~is_zero if options.allows_zero_rows else is_short))
+    fault = "all zeros" if is_zero[row] else "too small: rescale it"
+    return (
+        f"The cosine metric needs a direction, but in {table.name}, "
+        f"{table.locate(start + row)} is {fault} (after any scaling)."
+    )
+
+
+def _too_short(plan: Plan, values: Array, dtype: str) -> Array:
+    """Marks the rows that cannot be brought to length 1."""
     origin = plan.device.full((1, values.shape[1]), 0, values.dtype)
-    squares = two_nearest(plan, values, EUCLIDEAN, origin)[1]
-    return int(plan.xp.argmin(squares)) if plan.xp.min(squares) < least_square else -1
+    least = safe_range(dtype, values.shape[1])[0]
+    return two_nearest(plan, values, EUCLIDEAN, origin)[1] < least**2
+
+
+def _count(plan: Plan, marks: Array) -> int:
+    return int(plan.xp.count_nonzero(marks))
 
 
 def _first(plan: Plan, values: Array, test: Any) -> int:

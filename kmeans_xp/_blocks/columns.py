@@ -1,51 +1,66 @@
-"""The mean and deviation of each column, and the scaling that follows from them."""
+"""The weighted mean and deviation of each column, over the cells that are not NaN."""
 
-from functools import reduce
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from kmeans_xp._blocks.options import Scaling
 from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._kernels.portable.sums import cluster_stats
-from kmeans_xp._runtime.arrays import Array, HostArray, to_host
+from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray, to_host
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import EUCLIDEAN
 from kmeans_xp._runtime.plan import Plan
 
-# `scale="auto"` standardises when the widest deviation is this many times the median one.
-_MIXED_UNITS = 10
-
-Moments = tuple[Array, Array, Array]
-"""The total weight, the means, and the weighted sums of squares about them."""
+Transform: TypeAlias = Callable[[ArrayDevice, Array], Array]
+"""From some wide rows to as many rows of other columns, at most three times as many."""
 
 
-def choose_scaling(rows: Rows, scale: str) -> Scaling | None:
-    means, deviations = column_moments(rows)
-    lower_median = np.sort(deviations)[(len(deviations) - 1) // 2]
-    if scale == "auto" and deviations.max() <= _MIXED_UNITS * lower_median:
-        return None
-    # A constant column keeps its units, rather than have its rounding error blown up.
-    constant = deviations <= 4 * np.finfo(rows.plan.device.wide_name).eps * np.abs(means)
-    return Scaling(means, np.where(constant, 1.0, deviations))
+class Moments(NamedTuple):
+    """Float64 arrays with an entry per column. One with no weight has the mean 0."""
+
+    weights: HostArray
+    means: HostArray
+    squares: HostArray
+    """The weighted sums of squares about the means."""
+
+    @staticmethod
+    def of(weights: Array, means: Array, squares: Array) -> "Moments":
+        doubles = (to_host(each).astype(np.float64) for each in (weights, means, squares))
+        weights, means, squares = np.broadcast_arrays(*doubles)
+        return Moments(weights, np.where(weights > 0, means, 0.0), squares)
+
+    @property
+    def deviations(self) -> HostArray:
+        return np.sqrt(self.squares / np.where(self.weights > 0, self.weights, 1.0))
+
+    def join(self, other: "Moments") -> "Moments":
+        """By the pairwise update of Chan, Golub and LeVeque, which loses no digits."""
+        weights, steps = self.weights + other.weights, other.means - self.means
+        shares = other.weights / np.where(weights > 0, weights, 1.0)
+        squares = self.squares + other.squares + steps * steps * (self.weights * shares)
+        return Moments(weights, self.means + steps * shares, squares)
 
 
-def column_moments(rows: Rows) -> tuple[HostArray, HostArray]:
-    """The weighted means and standard deviations, in float64."""
-    weight, means, squares = reduce(_merge, rows.map(_block_moments))
-    return _doubles(means), np.sqrt(_doubles(squares / weight))
+def column_moments(rows: Rows, transform: Transform | None = None) -> Moments:
+    return reduce(Moments.join, rows.map(partial(_block_moments, transform)))
 
 
 def column_means(rows: Rows) -> HostArray:
-    """The weighted means alone, which is much quicker."""
-    return _doubles(reduce(_merge, rows.map(_block_means))[1])
+    """The means alone, which is much quicker. A column with no value gets NaN."""
+    found = reduce(Moments.join, rows.map(partial(_block_means, rows.check().has_nan)))
+    return np.where(found.weights > 0, found.means, np.nan)
 
 
-def _block_means(plan: Plan, block: Block) -> Moments:
+def _block_means(missing: bool, plan: Plan, block: Block) -> Moments:
     xp, anchor = plan.xp, _heaviest_row(plan, block)
+    anchor = xp.where(xp.isnan(anchor), 0.0, anchor)
     labels = plan.device.full(block.values.shape[0], 0, xp.int32)
-    stats = cluster_stats(plan, block, EUCLIDEAN, anchor[None, :], labels)
-    weight, sums = stats.weights[0], stats.sums[0, :]
-    return weight, anchor + sums / xp.where(weight > 0, weight, 1.0), xp.zeros_like(anchor)
+    stats = cluster_stats(plan, block, replace(EUCLIDEAN, missing=missing), anchor[None, :], labels)
+    means = anchor + stats.shifts(xp)[0, :]
+    return Moments.of(stats.column_weights[0, :], means, xp.zeros_like(means))
 
 
 def _heaviest_row(plan: Plan, block: Block) -> Array:
@@ -54,31 +69,40 @@ def _heaviest_row(plan: Plan, block: Block) -> Array:
     return plan.device.put(block.values[row, :], plan.device.wide)
 
 
-def _block_moments(plan: Plan, block: Block) -> Moments:
+def _block_moments(transform: Transform | None, plan: Plan, block: Block) -> Moments:
     xp, device = plan.xp, plan.device
 
     def of_chunk(rows: slice) -> Moments:
         values, weights, *_ = block.cut(rows)
+        values = device.put(values, device.wide)
+        values = values if transform is None else transform(device, values)
         weights = device.full(values.shape[0], 1, device.wide) if weights is None else weights
-        weight = xp.sum(weights)
-        anchor = _heaviest_row(plan, block.cut(rows))
-        offsets = device.put(values, device.wide) - anchor
-        shift = weights @ offsets / (weight + xp.astype(weight == 0, device.wide))
+        if xp.any(is_missing := xp.isnan(values)):
+            return _observed_moments(plan, values, weights, is_missing)
+        weight = xp.sum(weights, keepdims=True)
+        anchor = _heaviest_row(plan, Block(values, weights))
+        offsets = values - anchor
+        shift = weights @ offsets / xp.where(weight > 0, weight, 1.0)
         offsets -= shift
         offsets *= offsets
-        return weight, anchor + shift, weights @ offsets
+        return Moments.of(weight, anchor + shift, weights @ offsets)
 
     n_rows, n_features = block.values.shape
-    return reduce(_merge, plan.chunks(of_chunk, n_rows, 32 * n_features))
+    row_bytes = (40 if transform is None else 128) * n_features
+    return reduce(Moments.join, plan.chunks(of_chunk, n_rows, row_bytes))
 
 
-def _merge(first: Moments, second: Moments) -> Moments:
-    if float(first[0]) == 0:
-        return second
-    weight, step = first[0] + second[0], second[1] - first[1]
-    share = second[0] / weight
-    return weight, first[1] + step * share, first[2] + second[2] + step * step * (first[0] * share)
-
-
-def _doubles(array: Array) -> HostArray:
-    return to_host(array).astype(np.float64)
+def _observed_moments(plan: Plan, values: Array, weights: Array, is_missing: Array) -> Moments:
+    xp = plan.xp
+    observed = xp.astype(~is_missing, values.dtype)
+    totals = weights @ observed
+    divisors = xp.where(totals > 0, totals, 1.0)
+    offsets = xp.where(is_missing, 0.0, values)
+    means = xp.zeros_like(totals)
+    # The second round mends the rounding of the first, so that a constant column comes out exact.
+    for _ in range(2):
+        shift = weights @ offsets / divisors
+        means = means + shift
+        offsets -= observed * shift
+    offsets *= offsets
+    return Moments.of(totals, means, weights @ offsets)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from operator import itemgetter
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -11,7 +11,7 @@ from uuid import uuid4
 import numpy as np
 from dask.task_spec import Alias, DataNode
 
-from kmeans_xp._blocks.checks import check_values
+from kmeans_xp._blocks.checks import Findings, check_block
 from kmeans_xp._blocks.dask_graph import Scheduler, Shares, each
 from kmeans_xp._blocks.options import BlockOptions
 from kmeans_xp._blocks.rows import Rows
@@ -48,16 +48,16 @@ class DaskRows(Rows):
         self._prepare = partial(_prepare, options, table.name)
         self._values = self._each(self._prepare, self._chunks, self._spans)
         self._weights = None if weights is None else self.derive(_widen, self.split(weights))
-        self._largest: float | None = None
+        self._findings: Findings | None = None
 
     def _each(self, task: Callable[..., Any], *shares: Shares) -> Shares:
         return each(partial(_with_plan, self._task_plan, task), *shares)
 
     def _blocks(self) -> Shares:
         if self._options.many_passes:
-            self.largest_magnitude()
+            self.check()
         values = self._values
-        if self._largest is None:
+        if self._findings is None:
             values = each(itemgetter(0), self._checked(values))
         weights = () if self._weights is None else (self._weights,)
         return each(partial(_block, self.n_rows), values, self._spans, *weights)
@@ -65,13 +65,13 @@ class DaskRows(Rows):
     def _checked(self, values: Shares) -> Shares:
         return self._each(partial(_check, self._options, Outline(self._table)), values, self._spans)
 
-    def largest_magnitude(self) -> float:
-        if self._largest is None:
+    def check(self) -> Findings:
+        if self._findings is None:
             if self._options.many_passes:
                 self._hold_blocks()
             checks = each(itemgetter(1), self._checked(self._values))
-            self._largest = max(self._fetch(checks, "check"))
-        return self._largest
+            self._findings = reduce(Findings.join, self._fetch(checks, "check"))
+        return self._findings
 
     def _hold_blocks(self) -> None:
         table, options = self._table, self._options
@@ -176,8 +176,8 @@ def _prepare(
 
 def _check(
     options: BlockOptions, table: Table, plan: Plan, values: Array, span: range
-) -> tuple[Array, float]:
-    return values, check_values(plan, table, values, span.start, options.dtype, options.directions)
+) -> tuple[Array, Findings]:
+    return values, check_block(plan, table, values, span.start, options)
 
 
 def _block(n_rows: int, values: Array, span: range, weights: Array | None = None) -> Block:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kmeans_xp._blocks.checks import check_values
+from kmeans_xp._blocks.checks import Findings, check_block
 from kmeans_xp._blocks.options import BlockOptions
 from kmeans_xp._blocks.rows import PerBlock, Rows
 from kmeans_xp._io.table import ArrayTable, Table, split_indices
@@ -37,14 +37,14 @@ class LocalRows(Rows):
         self._views = table.is_view and same_memory and unchanged
         self.edges = table.edges(self._block_rows())
         self._held: dict[int, Block] = {}
-        self._n_checked, self._largest = 0, 0.0
+        self._n_checked, self._findings = 0, Findings()
 
     @staticmethod
     def of_block(plan: Plan, block: Block) -> "LocalRows":
         """Rows that were taken from other rows, and so need no checks."""
         table = ArrayTable(block.values)
         rows = LocalRows(plan, table, BlockOptions(table.dtype), block.weights)
-        rows._n_checked, rows._largest = rows.n_rows, 1.0
+        rows._n_checked = rows.n_rows
         return rows
 
     def _block_rows(self) -> int:
@@ -75,10 +75,8 @@ class LocalRows(Rows):
         options, device = self._options, self.plan.device
         values = options.prepare(self.plan, raw, by_rows=self._fits)
         if stop > self._n_checked and not options.tasks_check:
-            largest = check_values(
-                self.plan, self._table, values, start, options.dtype, options.directions
-            )
-            self._n_checked, self._largest = stop, max(self._largest, largest)
+            found = check_block(self.plan, self._table, values, start, options)
+            self._n_checked, self._findings = stop, self._findings.join(found)
         weights = self._weights
         if weights is not None:
             weights = device.put(weights[start:stop], device.wide)
@@ -132,7 +130,7 @@ class LocalRows(Rows):
         picked = self.plan.xp.concat([self._pick_from(kept[block], rows) for block, rows in hits])
         return picked if restore is None else self.plan.device.take_rows(picked, restore)
 
-    def largest_magnitude(self) -> float:
+    def check(self) -> Findings:
         if self._n_checked < self.n_rows:
             list(self._run(lambda plan, block: None, ()))
-        return self._largest
+        return self._findings

@@ -1,25 +1,59 @@
 """How a table's raw rows become blocks: their float type, layout and scaling."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from kmeans_xp._runtime.arrays import Array, HostArray
+import numpy as np
+
+from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray
 from kmeans_xp._runtime.plan import Plan
+
+
+class Logarithms(NamedTuple):
+    """Some columns are replaced by sign(x) * log(1 + |x| / unit) before they are standardised."""
+
+    units: HostArray
+    """One per column; 0 where it takes no logarithm."""
+    means: HostArray
+    """Of the columns as they then are."""
+
+
+def signed_log(device: ArrayDevice, values: Array, units: HostArray) -> Array:
+    """Wide `values`, with logarithms as `Logarithms` defines them."""
+    xp, divisors = device.xp, device.put(np.where(units > 0, units, 1.0), device.wide)
+    logs = xp.copysign(xp.log1p(xp.abs(values) / divisors), values)
+    return xp.where(device.put(units > 0), logs, values)
+
+
+def _undo_signed_log(device: ArrayDevice, values: Array, units: HostArray) -> Array:
+    xp, is_logged = device.xp, device.put(units > 0)
+    sizes = xp.expm1(xp.where(is_logged, xp.abs(values), 0.0)) * device.put(units, device.wide)
+    return xp.where(is_logged, xp.copysign(sizes, values), values)
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """Distances are measured on (row - means) / scales, in the widest type."""
+    """Distances are measured on standardised columns, in the widest type."""
 
     means: HostArray
+    """In the table's own units."""
     scales: HostArray
+    logs: Logarithms | None = None
 
-    def apply(self, plan: Plan, values: Array) -> Array:
-        put, wide = plan.device.put, plan.device.wide
-        return (put(values, wide) - put(self.means, wide)) / put(self.scales, wide)
+    def apply(self, device: ArrayDevice, values: Array) -> Array:
+        values, (origin, scales) = device.put(values, device.wide), self._on(device)
+        if self.logs is not None:
+            values = signed_log(device, values, self.logs.units)
+        return (values - origin) / scales
 
-    def undo(self, plan: Plan, values: Array) -> Array:
-        put, wide = plan.device.put, plan.device.wide
-        return values * put(self.scales, wide) + put(self.means, wide)
+    def undo(self, device: ArrayDevice, points: Array) -> Array:
+        origin, scales = self._on(device)
+        values = points * scales + origin
+        return values if self.logs is None else _undo_signed_log(device, values, self.logs.units)
+
+    def _on(self, device: ArrayDevice) -> tuple[Array, Array]:
+        origin = self.means if self.logs is None else self.logs.means
+        return device.put(origin, device.wide), device.put(self.scales, device.wide)
 
 
 @dataclass(frozen=True)
@@ -34,6 +68,9 @@ class BlockOptions:
     """Whether it pays to hold on to converted blocks."""
     tasks_check: bool = False
     """Whether the tasks notice bad values themselves, so that blocks need no check first."""
+    allows_nan: bool = False
+    allows_zero_rows: bool = False
+    """Whether a row of zeros is let through as blank, in spite of `directions`."""
 
     def prepare(self, plan: Plan, raw: Array, by_rows: bool = False) -> Array:
         """Convert raw rows. With `by_rows`, lay them out row after row if that is quicker."""
@@ -44,6 +81,6 @@ class BlockOptions:
         scaling = self.scaling
 
         def convert(rows: Array) -> Array:
-            return rows if scaling is None else scaling.apply(plan, rows)
+            return rows if scaling is None else scaling.apply(device, rows)
 
         return plan.rewrite(raw, dtype, convert)

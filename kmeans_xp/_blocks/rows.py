@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
+from kmeans_xp._blocks.checks import Findings
 from kmeans_xp._runtime.arrays import Array, HostArray
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.plan import Plan
@@ -74,8 +75,11 @@ class Rows(ABC):
         """Like `take`, for kept per-row arrays."""
 
     @abstractmethod
+    def check(self) -> Findings:
+        """Check every row that has not been checked yet."""
+
     def largest_magnitude(self) -> float:
-        """Check every row, and return the largest absolute value."""
+        return self.check().largest
 
 
 def _keep_nothing(task: Callable[..., R], *arguments: Any) -> tuple[None, R]:

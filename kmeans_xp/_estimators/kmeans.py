@@ -10,7 +10,7 @@ from kmeans_xp._estimators.model import Model
 from kmeans_xp._estimators.progress import check_verbose, progress_bar
 from kmeans_xp._estimators.protocol import also_sklearns
 from kmeans_xp._estimators.starts import count_starts, draw_start, is_model
-from kmeans_xp._estimators.training import Training, open_training
+from kmeans_xp._estimators.training import Training
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.metric import find_metric
 from kmeans_xp._solver.centers import Objective
@@ -101,6 +101,7 @@ class KMeans(Model):
         random_state: Seed = None,
         device: str | None = None,
         scale: str | None = None,
+        missing: str = "raise",
         history: bool = False,
         verbose: int = 0,
         algorithm: str = "lloyd",
@@ -116,6 +117,7 @@ class KMeans(Model):
         self.random_state = random_state
         self.device = device
         self.scale = scale
+        self.missing = missing
         self.history = history
         self.verbose = verbose
         self.algorithm = algorithm
@@ -133,9 +135,9 @@ class KMeans(Model):
         """
         objective = self._check_parameters()
         n_starts, random = count_starts(self.init, self.n_init), as_generator(self.random_state)
-        n_clusters, name = int(self.n_clusters), type(self).__name__
-        options: dict[str, Any] = {"scale": self.scale, "device": self.device, "owner": name}
-        with open_training(X, sample_weight, n_clusters, objective.metric, **options) as training:
+        n_clusters = int(self.n_clusters)
+        with self._open_training(X, sample_weight, n_clusters, objective.metric) as training:
+            objective = replace(objective, metric=training.space.metric)
 
             def start() -> Array:
                 return draw_start(training, objective, self.init, n_clusters, random)

@@ -2,20 +2,25 @@
 
 import os
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
 
-from kmeans_xp._blocks.options import Scaling
+from kmeans_xp._blocks.options import Logarithms, Scaling
 from kmeans_xp._estimators.names import Names, are_words
 from kmeans_xp._estimators.protocol import Estimator
 from kmeans_xp._estimators.space import Space
+from kmeans_xp._estimators.training import Training, open_training
 from kmeans_xp._runtime.arrays import Array, HostArray, is_array, to_host
-from kmeans_xp._runtime.metric import find_metric
+from kmeans_xp._runtime.metric import Metric, find_metric
 
 
 class Model(Estimator, ABC):
     device: str | None
+    scale: str | None
+    init: Any
+    missing: str = "raise"
 
     cluster_sizes_: Array
     labels_: Array
@@ -27,6 +32,8 @@ class Model(Estimator, ABC):
     column_names_: Names
     feature_means_: HostArray
     feature_scales_: HostArray | None
+    feature_log_units_: HostArray | None = None
+    _log_means: HostArray | None = None
 
     @abstractmethod
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self: ...
@@ -37,7 +44,9 @@ class Model(Estimator, ABC):
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return `transform(X)`."""
-        return self.fit(X, sample_weight=sample_weight).transform(X)
+        self.fit(X, sample_weight=sample_weight)
+        # The fit has already warned of any blank rows.
+        return self._as_output(self._space().transform(X, self.cluster_centers_, warn=False), X)
 
     def predict(self, X: Any, *, return_distance: bool = False) -> Any:
         """The nearest centre of each row; the lowest index on a tie.
@@ -70,21 +79,35 @@ class Model(Estimator, ABC):
         self._check_fitted()
         model_file.save(self, path)
 
+    def _open_training(
+        self, X: Any, sample_weight: Any, n_clusters: int, metric: Metric
+    ) -> AbstractContextManager[Training]:
+        """`open_training`, with this estimator's settings."""
+        settings = {name: getattr(self, name) for name in ("scale", "missing", "device", "init")}
+        owner = type(self).__name__
+        return open_training(X, sample_weight, n_clusters, metric, owner=owner, **settings)
+
     def _space(self) -> Space:
         self._check_fitted()
-        scales = self.feature_scales_
-        scaling = None if scales is None else Scaling(self.feature_means_, scales)
+        scales, units, log_means = self.feature_scales_, self.feature_log_units_, self._log_means
+        logs = None if units is None or log_means is None else Logarithms(units, log_means)
+        scaling = None if scales is None else Scaling(self.feature_means_, scales, logs)
         metric, owner = find_metric(self.metric_), type(self).__name__
-        return Space(metric, scaling, self.column_names_, self.device, owner)
+        return Space(
+            metric, scaling, self.column_names_, self.device, owner, self.missing == "ignore"
+        )
 
     def _store(self, space: Space, means: HostArray, **results: Any) -> Self:
         """Replace all that an earlier fit left. Nothing here can fail half-way."""
+        logs = space.scaling and space.scaling.logs
         results |= {
             "metric_": space.metric.name,
             "column_names_": space.names,
             "n_features_in_": len(means),
             "feature_means_": means,
             "feature_scales_": None if space.scaling is None else space.scaling.scales,
+            "feature_log_units_": logs.units if logs else None,
+            "_log_means": logs.means if logs else None,
         }
         if are_words(space.names):
             results["feature_names_in_"] = np.array(space.names, dtype=object)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kmeans_xp._blocks.options import Scaling
+from kmeans_xp._blocks.options import Logarithms, Scaling
 from kmeans_xp._estimators.model import Model
 from kmeans_xp._estimators.space import Space
 from kmeans_xp._io.inputs import as_table
@@ -23,7 +23,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 BlockOptions: TypeAlias = dict[str, list[str]]
 """How the command read the training table. Python carries it along and does not use it."""
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 2**31
 _MAX_METADATA_BYTES = 2**26
 _FORMAT = "kmeans_xp model"
@@ -50,6 +50,8 @@ def save(model: Model, path: FilePath, reading: BlockOptions | None = None) -> N
     }
     if model.feature_scales_ is not None:
         arrays["scales"] = model.feature_scales_
+    if model.feature_log_units_ is not None:
+        arrays |= {"log_units": model.feature_log_units_, "log_means": model._log_means}
     results = {name: getattr(model, name) for name in _SCALARS}
     if hasattr(model, "n_steps_"):
         results["n_steps_"] = model.n_steps_
@@ -160,13 +162,16 @@ def _rebuild(metadata: Any, arrays: dict[str, HostArray]) -> Model:
     centers, sizes, means = arrays["centers"], arrays["sizes"], arrays["means"]
     n_clusters, n_features = centers.shape
     names = None if metadata["names"] is None else _as_tuple(metadata["names"])
-    scaling = Scaling(means, arrays["scales"]) if "scales" in arrays else None
+    logs = Logarithms(arrays["log_units"], arrays["log_means"]) if "log_units" in arrays else None
+    scaling = Scaling(means, arrays["scales"], logs) if "scales" in arrays else None
     _check(centers.size > 0 and centers.dtype in (np.float32, np.float64), "centers")
     _check(sizes.shape == (n_clusters,), "sizes")
     _check(means.shape == (n_features,), "means")
     _check(names is None or len(names) == n_features, "names")
     if scaling is not None:
         _check(scaling.scales.shape == means.shape and bool(np.all(scaling.scales > 0)), "scales")
+    if logs is not None:
+        _check(logs.units.shape == logs.means.shape == means.shape, "logarithms")
     _check(metadata["class"] in _CLASSES, "class")
 
     module = import_module(f"{__package__}.{_CLASSES[metadata['class']]}")

@@ -1,22 +1,26 @@
 """Measures new rows against a model's centres."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from kmeans_xp._blocks.checks import check_weights, safe_range
+from kmeans_xp._blocks.checks import check_weights, examine, safe_range
 from kmeans_xp._blocks.open import open_rows, plan_for
 from kmeans_xp._blocks.options import BlockOptions, Scaling
 from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._blocks.survey import Survey, open_surveyed, warn_of_blank_rows
 from kmeans_xp._estimators.names import Names, check_columns
-from kmeans_xp._io.inputs import as_table
-from kmeans_xp._kernels.portable.assignment import UnmeasurableError, check_and_label
+from kmeans_xp._io.inputs import as_table, is_dask
+from kmeans_xp._io.table import Table
+from kmeans_xp._kernels.portable.assignment import UnmeasurableError, check_and_label, nearest
 from kmeans_xp._kernels.portable.distances import distances
+from kmeans_xp._kernels.portable.magnitude import blank_rows
 from kmeans_xp._kernels.portable.sums import own_costs
 from kmeans_xp._runtime.arrays import Array, ArrayDevice
 from kmeans_xp._runtime.block import Block
-from kmeans_xp._runtime.metric import Metric
+from kmeans_xp._runtime.metric import Metric, find_metric
 from kmeans_xp._runtime.plan import Plan, usable_device
 
 
@@ -30,46 +34,73 @@ class Space:
     device: str | None
     owner: str
     """What error messages call the model."""
+    missing: bool = False
+    """Whether rows may hold NaN."""
 
     def predict(self, X: Any, centers: Array, return_distance: bool = False) -> Any:
-        metric = self.metric
-        with self.open(X, centers, tasks_check=True) as (rows, points):
-            label = _labeller(metric, points)
+        table = self._as_table(X, centers)
+        with self._open_unchecked(table, centers) as (rows, ruler):
+            if return_distance:
+                kept = rows.keep(ruler.label)
+                labels = rows.join(rows.derive(lambda plan, found: found.labels, kept))
+                result = labels, rows.collect(ruler.own_distances, kept)
+            else:
+                result = labels = rows.collect(lambda plan, block: ruler.label(plan, block).labels)
+        if self._can_count_blank_rows(labels):
+            self._warn(table, labels, lambda xp: labels < 0)
+        return result
 
-            def measure(plan: Plan, block: Block, labels: Array) -> Array:
-                costs = own_costs(plan, block.values, metric, points, labels)
-                return plan.device.put(metric.distance(plan.xp, costs), points.dtype)
-
-            if not return_distance:
-                return rows.collect(label)
-            kept = rows.keep(label)
-            return rows.join(kept), rows.collect(measure, kept)
-
-    def transform(self, X: Any, centers: Array) -> Array:
-        metric = self.metric
-        with self.open(X, centers) as (rows, points):
-            return rows.collect(lambda plan, block: distances(plan, block.values, metric, points))
+    def transform(self, X: Any, centers: Array, warn: bool = True) -> Array:
+        table = self._as_table(X, centers)
+        with self._open_unchecked(table, centers) as (rows, ruler):
+            found = rows.collect(ruler.all_distances)
+        if warn and self._can_count_blank_rows(found):
+            self._warn(table, found, lambda xp: xp.isnan(found[:, 0]))
+        return found
 
     def inertia(self, X: Any, centers: Array, sample_weight: Any = None) -> float:
-        metric = self.metric
-        with self.open(X, centers, sample_weight, tasks_check=True) as (rows, points):
-            label = _labeller(metric, points)
-
-            def of_block(plan: Plan, block: Block) -> float:
-                costs = own_costs(plan, block.values, metric, points, label(plan, block))
-                return float(plan.xp.sum(costs if block.weights is None else costs * block.weights))
-
-            return float(metric.objective(sum(rows.map(of_block))))
+        table = self._as_table(X, centers)
+        with self._open_unchecked(table, centers, sample_weight) as (rows, ruler):
+            return float(self.metric.objective(sum(rows.map(ruler.total_cost))))
 
     def to_points(self, plan: Plan, centers: Array, dtype: Any) -> Array:
         """Centres in the table's units, as the primitives take them."""
-        scaling = self.scaling
-        return plan.device.put(centers, dtype) if scaling is None else scaling.apply(plan, centers)
+        if self.scaling is None:
+            return plan.device.put(centers, dtype)
+        return self.scaling.apply(plan.device, centers)
 
     def to_centers(self, plan: Plan, points: Array, dtype: str) -> Array:
         """The reverse of `to_points`, as a result for the user."""
-        centers = points if self.scaling is None else self.scaling.undo(plan, points)
+        centers = points if self.scaling is None else self.scaling.undo(plan.device, points)
         return plan.home.put(centers, getattr(plan.home.xp, dtype))
+
+    @contextmanager
+    def survey(
+        self,
+        X: Any,
+        centers: Array,
+        weights: Any = None,
+        *,
+        n_points: int | None = None,
+        n_calls: int = 1,
+    ) -> Iterator[Survey]:
+        """The checked rows of `X` in this space, for many passes.
+
+        The plan is for measuring them against `n_points` points: by default, the centres.
+        `n_calls` is as for `plan_for`.
+        """
+        table = self._as_table(X, centers)
+        weights, device = check_weights(weights, table.shape[0]), usable_device(self.device)
+        with plan_for(table, n_points or centers.shape[0], device, n_calls=n_calls) as plan:
+            yield open_surveyed(
+                plan,
+                table,
+                find_metric(self.metric.name),
+                weights,
+                missing=self.missing,
+                scaling=self.scaling,
+                dtype=self._float_name(plan, table, centers),
+            )
 
     @contextmanager
     def open(
@@ -79,29 +110,109 @@ class Space:
         weights: Any = None,
         many_passes: bool = False,
         n_calls: int = 1,
-        tasks_check: bool = False,
     ) -> Iterator[tuple[Rows, Array]]:
-        """The checked rows of `X` in this space, and `centers` as the primitives take them."""
-        table = as_table(X)
-        check_columns(table, self.names, centers.shape[1], self.owner)
+        with self.survey(X, centers, weights, n_calls=n_calls) as seen:
+            yield seen.rows, self.to_points(seen.rows.plan, centers, seen.rows.dtype)
+
+    @contextmanager
+    def _open_unchecked(
+        self, table: Table, centers: Array, weights: Any = None
+    ) -> Iterator[tuple[Rows, "_Ruler"]]:
+        """Rows for a single pass, in which the ruler's tasks check them as they measure."""
         weights = check_weights(weights, table.shape[0])
-        with plan_for(table, centers.shape[0], usable_device(self.device), n_calls=n_calls) as plan:
-            single = table.dtype == ArrayDevice.of(centers).float_name(centers) == "float32"
-            dtype = "float32" if single and self.scaling is None else plan.device.wide_name
-            block_options = BlockOptions(dtype, self.scaling, self.metric.unit, many_passes)
-            trusting = replace(block_options, tasks_check=tasks_check and not self.metric.unit)
-            rows = open_rows(plan, table, trusting, weights)
+        with plan_for(table, centers.shape[0], usable_device(self.device)) as plan:
+            options = BlockOptions(
+                self._float_name(plan, table, centers),
+                self.scaling,
+                self.metric.unit,
+                tasks_check=True,
+                allows_nan=self.missing,
+                allows_zero_rows=True,
+            )
+            rows = open_rows(plan, table, options, weights)
+            points = self.to_points(plan, centers, rows.dtype)
             try:
-                yield rows, self.to_points(plan, centers, rows.dtype)
+                yield rows, _Ruler(find_metric(self.metric.name), points, options)
                 return
             except UnmeasurableError:
                 pass
             # Read the table again, with the checks that name the bad cell.
-            open_rows(plan, table, block_options).largest_magnitude()
+            open_rows(plan, table, replace(options, tasks_check=False)).check()
             raise ValueError(f"{table.name} changed while it was being read.")
 
+    def _as_table(self, X: Any, centers: Array) -> Table:
+        table = as_table(X)
+        check_columns(table, self.names, centers.shape[1], self.owner)
+        return table
 
-def _labeller(metric: Metric, points: Array) -> Callable[[Plan, Block], Array]:
-    """A task that labels a block, and notices bad values."""
-    limit = safe_range(ArrayDevice.of(points).float_name(points), points.shape[1])[1]
-    return lambda plan, block: check_and_label(plan, block.values, metric, points, limit)
+    def _float_name(self, plan: Plan, table: Table, centers: Array) -> str:
+        single = table.dtype == ArrayDevice.of(centers).float_name(centers) == "float32"
+        return "float32" if single and self.scaling is None else plan.device.wide_name
+
+    def _can_count_blank_rows(self, result: Array) -> bool:
+        """A lazy result is not computed for the sake of a warning."""
+        return (self.missing or self.metric.unit) and not is_dask(result)
+
+    def _warn(self, table: Table, result: Array, is_blank: Callable[[Any], Array]) -> None:
+        home = ArrayDevice.of(result)
+        with home.active():
+            n_blank = int(home.xp.count_nonzero(is_blank(home.xp)))
+        warn_of_blank_rows(n_blank, table, self.metric)
+
+
+class _Labelled(NamedTuple):
+    labels: Array
+    """-1 for blank rows."""
+    metric: Metric
+    """It leaves out NaN if this block holds some."""
+    has_blank: bool = False
+
+
+@dataclass(frozen=True)
+class _Ruler:
+    """Tasks that measure an unchecked block against the centres, or raise `UnmeasurableError`."""
+
+    metric: Metric
+    points: Array
+    options: BlockOptions
+
+    def label(self, plan: Plan, block: Block) -> _Labelled:
+        values, points = block.values, self.points
+        if not self.metric.unit:
+            limit = safe_range(self.options.dtype, points.shape[1])[1]
+            try:
+                labels = check_and_label(plan, values, self.metric, points, limit)
+                return _Labelled(labels, self.metric)
+            except UnmeasurableError:
+                if not self.options.allows_nan:
+                    raise
+        metric, is_blank = self._examine(plan, values)
+        labels = nearest(plan, values, metric, points)
+        if is_blank is None:
+            return _Labelled(labels, metric)
+        return _Labelled(plan.xp.where(is_blank, -1, labels), metric, has_blank=True)
+
+    def own_distances(self, plan: Plan, block: Block, found: _Labelled) -> Array:
+        costs = self._own_costs(plan, block, found, blank_cost=math.nan)
+        return plan.device.put(self.metric.distance(plan.xp, costs), self.points.dtype)
+
+    def total_cost(self, plan: Plan, block: Block) -> float:
+        costs = self._own_costs(plan, block, self.label(plan, block), blank_cost=0.0)
+        return float(plan.xp.sum(costs if block.weights is None else costs * block.weights))
+
+    def all_distances(self, plan: Plan, block: Block) -> Array:
+        metric, is_blank = self._examine(plan, block.values)
+        found = distances(plan, block.values, metric, self.points)
+        return found if is_blank is None else plan.xp.where(is_blank[:, None], math.nan, found)
+
+    def _examine(self, plan: Plan, values: Array) -> tuple[Metric, Array | None]:
+        """The metric for these rows, and the marks of the blank ones if there are any."""
+        found = examine(plan, values, self.options)
+        metric = self.metric.skipping_nan() if found.has_nan else self.metric
+        return metric, blank_rows(plan, values, metric) if found.n_blank else None
+
+    def _own_costs(self, plan: Plan, block: Block, found: _Labelled, blank_cost: float) -> Array:
+        xp, labels = plan.xp, found.labels
+        own = xp.where(labels < 0, 0, labels) if found.has_blank else labels
+        costs = own_costs(plan, block.values, found.metric, self.points, own)
+        return xp.where(labels < 0, blank_cost, costs) if found.has_blank else costs
