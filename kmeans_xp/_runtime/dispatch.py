@@ -1,4 +1,4 @@
-"""Chooses between the portable definition of a primitive and its compiled twin."""
+"""Chooses the version of a primitive that runs: its portable definition, or a compiled twin."""
 
 from collections.abc import Callable, Mapping
 from functools import cache, wraps
@@ -21,6 +21,13 @@ def twins_of(kernels: str) -> Twins:
     return twins
 
 
+@cache
+def twins_for_missing(kernels: str) -> Twins:
+    """Those twins that leave out missing cells: the registry's `TAKE_MISSING`."""
+    able = getattr(import_module(f"kmeans_xp._kernels.{kernels}.twins"), "TAKE_MISSING", ())
+    return {each: twins_of(kernels)[each] for each in able}
+
+
 def primitive(portable: Callable[Concatenate[Plan, P], R]) -> Callable[Concatenate[Plan, P], R]:
     """Mark a portable definition, which runs unless the plan's kernels register a twin for it.
 
@@ -30,9 +37,18 @@ def primitive(portable: Callable[Concatenate[Plan, P], R]) -> Callable[Concatena
     @wraps(portable)
     def dispatch(plan: Plan, /, *arguments: Any, **options: Any) -> R:
         twin: Callable[..., R] | None = None
-        if plan.kernels is None or (twin := twins_of(plan.kernels).get(dispatch)) is None:
+        if plan.kernels is not None:
+            twin = _registry(plan.kernels, arguments).get(dispatch)
+        if twin is None:
             return portable(plan, *arguments, **options)
         plan.twins_run.add(portable.__name__)
         return twin(plan, *arguments, **options)
 
     return dispatch
+
+
+def _registry(kernels: str, arguments: tuple[Any, ...]) -> Twins:
+    for argument in arguments:
+        if getattr(argument, "missing", False):
+            return twins_for_missing(kernels)
+    return twins_of(kernels)
