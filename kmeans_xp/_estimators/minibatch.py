@@ -19,7 +19,7 @@ from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray, to_host
 from kmeans_xp._runtime.metric import Metric, find_metric
 from kmeans_xp._solver.batches import Draws
 from kmeans_xp._solver.centers import Objective
-from kmeans_xp._solver.init.quick_search import quick_search
+from kmeans_xp._solver.init.search import quick_search
 from kmeans_xp._solver.lloyd import lloyd
 from kmeans_xp._solver.minibatch import Batch, Running, Schedule, Stop, descend
 from kmeans_xp._solver.partition import Partition
@@ -255,7 +255,8 @@ class MiniBatchKMeans(Model):
         size = self._sample_size(rows.n_rows)
         if isinstance(self.init, str) and self.init == "auto":
             searches = (
-                quick_search(rows, metric, n_clusters, size, random) for _ in range(n_starts)
+                quick_search(rows, Objective(metric), n_clusters, size, random)
+                for _ in range(n_starts)
             )
             best = min(searches, key=Partition.inertia)
             weights = best.weights * (best.rows.n_rows / rows.n_rows) + draws.mean_weight

@@ -5,8 +5,8 @@ from typing import Any
 from kmeans_xp._arguments import Seed, as_generator, check_integer
 from kmeans_xp._estimators.training import open_training
 from kmeans_xp._runtime.arrays import Array
-from kmeans_xp._runtime.metric import find_metric
-from kmeans_xp._solver.init.seeding import plusplus
+from kmeans_xp._runtime.metric import EUCLIDEAN, find_metric
+from kmeans_xp._solver.init.seeding import centers_at, plusplus
 
 
 def kmeans_plusplus(
@@ -57,4 +57,5 @@ def kmeans_plusplus(
                 f"length of n_samples {rows.n_rows}."
             )
         indices = plusplus(rows, measure, n_clusters, random, n_local_trials)
-        return training.to_centers(rows.take(indices).values), rows.plan.home.put(indices)
+        picked = centers_at(rows, EUCLIDEAN, indices)  # As they are, whatever the metric.
+        return training.to_centers(picked), rows.plan.home.put(indices)

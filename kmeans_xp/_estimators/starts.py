@@ -51,18 +51,18 @@ def draw_start(
     random: np.random.Generator,
 ) -> Array:
     """Starting centres, as the solver takes them."""
-    rows = training.rows
+    rows, metric = training.rows, objective.metric
     if not isinstance(init, str):
         points = _given(training, init, n_clusters, random)
     elif init == "auto":
         points = search(rows, objective, n_clusters, random)
     elif init == "k-means++":
-        points = rows.take(seeding.plusplus(rows, objective.metric, n_clusters, random)).values
+        return seeding.centers_at(rows, metric, seeding.plusplus(rows, metric, n_clusters, random))
     elif init == "random":
-        points = seeding.random_rows(rows, n_clusters, random)
+        return seeding.random_rows(rows, metric, n_clusters, random)
     else:
         points = seeding.gaussian(rows, n_clusters, random)
-    return objective.metric.embed(rows.plan.xp, points)
+    return metric.embed(rows.plan.xp, points)
 
 
 def _given(training: Training, init: Any, n_clusters: int, random: np.random.Generator) -> Array:

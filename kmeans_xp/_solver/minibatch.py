@@ -65,7 +65,9 @@ class Batch:
             means = xp.where(lost[:, None], self._anchors * least, means)
         # Starved centres show early, so they are looked for ever more rarely.
         if reassignment_ratio and (n_steps.bit_count() <= 1 or n_steps % 32 == 0):
-            means, weights = reassign_starved(self.rows, metric, means, weights, reassignment_ratio)
+            means, weights = reassign_starved(
+                self.rows, metric, means, weights, reassignment_ratio, n_steps
+            )
         return Running(means, weights, n_steps + 1)
 
     def relabel(self, centers: Array) -> tuple[PerBlock[Array], Array, float]:

@@ -1,97 +1,73 @@
 """Moves mini-batch centres that attract next to no rows to where they are of use."""
 
 import math
-from collections import deque
-from dataclasses import dataclass
 
 import numpy as np
 
 from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._kernels.portable.assignment import nearest
 from kmeans_xp._kernels.portable.distances import two_nearest
-from kmeans_xp._runtime.arrays import Array, HostArray, to_host
+from kmeans_xp._runtime.arrays import Array, HostArray
 from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
-from kmeans_xp._solver.partition import Partition
-from kmeans_xp._solver.refill import farthest_rows
+from kmeans_xp._solver.init.clusters import wide_on_host
+from kmeans_xp._solver.init.split import Splits, try_splits
+from kmeans_xp._solver.init.tuning import CostModel
 
-# A moved centre starts light, so that it soon finds the middle of its half.
-_NEWCOMER_SHARE = 1 / 8
+# The halves of a split keep this share of their weight, so that they soon find their middles.
+_KEPT_SHARE = 1 / 4
 
 
 def reassign_starved(
-    batch: Rows, metric: Metric, means: Array, weights: Array, ratio: float
+    batch: Rows, metric: Metric, means: Array, weights: Array, ratio: float, seed: int
 ) -> tuple[Array, Array]:
-    """Split the clusters of the batch's worst-served rows, with centres that are cheap to lose.
+    """Split the batch's clusters that gain most by it, with centres that are cheap to lose.
 
     A centre is starved if it has under `ratio` of the heaviest one's weight. It moves only if that
     is expected to lower the inertia, so a small group that lies far away keeps its centre.
     """
-    plan, held = batch.plan, to_host(weights).astype(np.float64)
+    plan, held = batch.plan, wide_on_host(weights).copy()
     starved = np.flatnonzero(held < ratio * held.max())
     if not len(starved) or len(held) == 1:
         return means, weights
-    xp, device = plan.xp, plan.device
+    device, points = plan.device, wide_on_host(means).copy()
     gaps = two_nearest(plan, device.take_rows(means, starved), EUCLIDEAN, means)[2]
-    least_losses = held[starved] * to_host(gaps) / 2
-    partition = Partition.around(batch, metric, device.put(metric.embed(xp, means), batch.dtype))
-    gains = _split_gains(partition, held.sum())
-    cheapest = starved[np.argsort(least_losses, stable=True)]
-    cheapest = cheapest[: np.count_nonzero(least_losses < gains.max())]
-    if not len(cheapest):
-        return means, weights
-    numbers = farthest_rows(partition, partition.centers, len(cheapest))
-    if not len(numbers):
-        return means, weights
-    hosts = to_host(batch.pick(partition.labels, numbers))
-    targets = to_host(metric.embed(xp, device.put(batch.take(numbers).values, device.wide)))
-    clusters = _Clusters(to_host(means).astype(np.float64), held)
-    waiting = deque(cheapest.tolist())
-    for host, target in zip(hosts.tolist(), targets, strict=True):
-        neighbour, loss = clusters.cheapest_merge(waiting[0])
-        if host != waiting[0] and loss < gains[host]:
-            cluster = waiting.popleft()
-            clusters.merge(cluster, neighbour)
-            clusters.split(host, cluster, target)
-            gains[host], gains[cluster] = gains[host] / 2, 0
-    return device.put(clusters.means, device.wide), device.put(clusters.weights, device.wide)
+    cheapest = starved[np.argsort(held[starved] * wide_on_host(gaps), stable=True)]
+    splits = _try_splits(batch, metric, metric.embed(np, points), np.random.default_rng(seed))
+    halves, n_clusters = splits.halves, len(held)
+    seen = halves.weights[:n_clusters] + halves.weights[n_clusters:]
+    # The gains over all the rows so far.
+    gains = splits.gains * (held / np.where(seen > 0, seen, 1))
+    gains[starved] = 0
+    hosts = iter(np.argsort(-gains, stable=True).tolist())
+    host = next(hosts)
+    for cluster in cheapest.tolist():
+        neighbour, loss = _cheapest_merge(points, held, cluster)
+        if loss >= gains[host]:
+            break
+        if weight := held[cluster]:
+            held[neighbour] += weight
+            points[neighbour] += (points[cluster] - points[neighbour]) * weight / held[neighbour]
+        pair, sides = [host, cluster], [host, host + n_clusters]
+        points[pair] = halves.centers[sides]
+        held[pair] = halves.weights[sides] * (held[host] / seen[host] * _KEPT_SHARE)
+        host = next(hosts)
+    return device.put(points, device.wide), device.put(held, device.wide)
 
 
-@dataclass(frozen=True)
-class _Clusters:
-    means: HostArray
-    weights: HostArray
-
-    def cheapest_merge(self, cluster: int) -> tuple[int, float]:
-        """The nearest other cluster, and what joining it would add to the cost."""
-        offsets = self.means - self.means[cluster]
-        gaps = np.vecdot(offsets, offsets)
-        gaps[cluster] = math.inf
-        neighbour = int(gaps.argmin())
-        own, other = self.weights[[cluster, neighbour]]
-        return neighbour, own and gaps[neighbour] * own * (other / (own + other))
-
-    def merge(self, cluster: int, into: int) -> None:
-        if weight := self.weights[cluster]:
-            self.weights[into] += weight
-            self.means[into] += (
-                (self.means[cluster] - self.means[into]) * weight / self.weights[into]
-            )
-
-    def split(self, host: int, cluster: int, target: HostArray) -> None:
-        # With many columns, a centre that sits on a row is nearest to that row alone.
-        stride = (target - self.means[host]) / math.sqrt(len(target))
-        self.means[cluster] = self.means[host] + stride
-        self.weights[cluster] = self.weights[host] * _NEWCOMER_SHARE
-        self.weights[host] -= self.weights[cluster]
+def _try_splits(
+    batch: Rows, metric: Metric, centers: HostArray, random: np.random.Generator
+) -> Splits:
+    plan, size = batch.plan, CostModel(batch, len(centers)).first_size()
+    block = batch.take(np.arange(size) * batch.n_rows // size)
+    labels = nearest(plan, block.values, metric, plan.device.put(centers, batch.dtype))
+    return try_splits(plan, block, metric, centers, labels, random)
 
 
-def _split_gains(partition: Partition, total_weight: float) -> HostArray:
-    """What a second centre would save in each cluster, over all the rows so far.
-
-    Halving a normal cloud saves 2 / pi of its cost along one axis.
-    """
-    costs, weights = (
-        to_host(a).astype(float) for a in (partition.cluster_costs(), partition.weights)
-    )
-    return np.asarray(
-        costs * (total_weight / weights.sum() * 2 / math.pi / partition.rows.n_features)
-    )
+def _cheapest_merge(means: HostArray, weights: HostArray, cluster: int) -> tuple[int, float]:
+    """The nearest other cluster, and what joining it would add to the cost."""
+    offsets = means - means[cluster]
+    gaps = np.vecdot(offsets, offsets)
+    gaps[cluster] = math.inf
+    neighbour = int(gaps.argmin())
+    own, other = weights[[cluster, neighbour]]
+    return neighbour, own and gaps[neighbour] * own * (other / (own + other))

@@ -107,3 +107,8 @@ def _weights(taken: HostArray, piece: int, plan: Plan, block: Block) -> tuple[Ar
         next_gone = xp.take(gone, xp.searchsorted(gone, numbers) % len(taken))
         masses = xp.where(next_gone == numbers, 0.0, masses)
     return masses, piece_sums(plan, masses, piece)
+
+
+def stratified(count: int, random: np.random.Generator) -> HostArray:
+    """A number from each of `count` equal parts of [0, 1), so that draws spread along the table."""
+    return (np.arange(count) + random.random(count)) / count

@@ -1,4 +1,7 @@
-"""Weighted samples that stand in for all the rows, small far groups included."""
+"""Weighted samples that stand in for all the rows, small far groups included.
+
+Bachem, Lucic and Krause, "Practical coreset constructions for machine learning", 2017.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -6,23 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeans_xp._blocks.rows import PerBlock, Rows
-from kmeans_xp._kernels.portable.distances import piece_sums, two_nearest
+from kmeans_xp._kernels.portable.distances import piece_sums
 from kmeans_xp._runtime.arrays import Array, HostArray, to_host
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
-from kmeans_xp._solver.init.moves import Moves
-from kmeans_xp._solver.sampling import Sampler, piece_for, total_weight
-
-# Rows drawn by cost in a round: at least this many, and this many per cluster.
-_LEAST_BY_COST, _BY_COST_PER_CLUSTER = 512, 8
-_ROUGH_CENTERS = 12
-_PILOT_ROWS = 1024
-_MOST_ROUNDS = 3
+from kmeans_xp._solver.init.breathing import nearest_costs
+from kmeans_xp._solver.sampling import Sampler, piece_for, stratified, total_weight
 
 
 class _Round(NamedTuple):
-    """Every row's weighted cost at some rough centres, and the rows drawn by it."""
+    """Every row's weighted cost at some centres, and the rows drawn by it."""
 
     masses: PerBlock[Array]
     total: float
@@ -30,63 +27,54 @@ class _Round(NamedTuple):
 
 
 class CoresetSampler:
-    """A first look at a table, from which samples are drawn.
+    """Draws rows by weight, and by their cost at the centres found so far.
 
-    A far group is either near a rough centre, and then the rows that gave those centres hold it
-    and join every sample; or it costs a lot, and then it is drawn by cost. If a few rows hold
-    nearly all the cost, they get rough centres too, and another round finds what they hid.
+    A far group either has a centre, and then the first rows drawn hold it and join every sample;
+    or it costs a lot, and then it is drawn by cost.
     """
 
-    def __init__(
-        self, rows: Rows, metric: Metric, n_clusters: int, random: np.random.Generator
-    ) -> None:
-        count = max(_LEAST_BY_COST, _BY_COST_PER_CLUSTER * n_clusters)
-        plan, piece = rows.plan, piece_for(rows.n_rows, count)
-        self._rows, self._random, self._sampler = rows, random, Sampler(rows, piece)
+    def __init__(self, rows: Rows, metric: Metric, size: int, random: np.random.Generator) -> None:
+        self._rows, self._metric, self._random = rows, metric, random
         self._weight = total_weight(rows)
-        self._numbers = self._sampler.draw_by_weight(self._uniforms(_PILOT_ROWS))
+        self._first = self._by_weight(size)
         self._rounds: list[_Round] = []
-        moves = Moves(plan, Block(rows.take(self._numbers).values), metric, random)
-        centers = moves.seed(min(n_clusters, _ROUGH_CENTERS))
-        while len(self._rounds) < _MOST_ROUNDS:
-            masses, sums = rows.update(partial(_weighted_costs, metric, centers, piece))
-            total = sum(float(to_host(block_sums).sum()) for block_sums in sums)
-            if total == 0:
-                return
-            drawn = self._sampler.draw_kept(masses, sums, self._uniforms(count))
-            self._rounds.append(_Round(masses, total, drawn))
-            high_cost = drawn[:: count // 32]
-            taken = rows.take(high_cost) if rows.weighted else None
-            costs = rows.pick(masses, high_cost)
-            costs = to_host(costs if taken is None else costs / taken.weights)
-            if np.mean(costs > 100 * total / self._weight) < 0.9:
-                return
-            values = (taken or rows.take(high_cost)).values
-            centers = plan.xp.concat([centers, metric.embed(plan.xp, values)])
 
-    def sample(self, size: int) -> Block:
-        """About `size` rows, weighted so that their costs estimate the table's without bias."""
-        rows, xp, device = self._rows, self._rows.plan.xp, self._rows.plan.device
-        drawn = [self._numbers, *(each.drawn for each in self._rounds)]
-        n_more = max(1, size - sum(map(len, drawn[:2])))
-        numbers = np.concatenate([*drawn, self._sampler.draw_by_weight(self._uniforms(n_more))])
-        numbers.sort()  # Rows are quicker to fetch in order.
+    def draw_by_cost(self, centers: Array, count: int) -> float:
+        """Measure every row, add `count` rows to all later samples, and return the inertia."""
+        rows, piece = self._rows, piece_for(self._rows.n_rows, count)
+        masses, sums = rows.update(partial(_weighted_costs, self._metric, centers, piece))
+        sums = [to_host(block_sums) for block_sums in sums]
+        if total := sum(float(block_sums.sum()) for block_sums in sums):
+            drawn = Sampler(rows, piece).draw_kept(masses, sums, stratified(count, self._random))
+            self._rounds.append(_Round(masses, total, drawn))
+        return float(self._metric.objective(total))
+
+    def sample(self, size: int = 0) -> Block:
+        """The rows drawn so far, and more by weight up to `size`.
+
+        They are weighted so that their costs estimate the table's without bias.
+        """
+        rows, device = self._rows, self._rows.plan.device
+        n_more = max(0, size - len(self._first))
+        more = [self._by_weight(n_more)] if n_more else []
+        numbers = np.concatenate([self._first, *(each.drawn for each in self._rounds), *more])
+        numbers.sort(stable=True)  # Rows are quicker to fetch in order. The runs only need merging.
         values, weights, *_ = rows.take(numbers)
         weights = device.full(len(numbers), 1, device.wide) if weights is None else weights
-        expected = weights * ((len(self._numbers) + n_more) / self._weight)
-        for masses, total, by_cost in self._rounds:
-            expected += device.put(rows.pick(masses, numbers), device.wide) / total * len(by_cost)
-        return Block(values, weights / xp.where(expected > 0, expected, 1.0))
+        expected = weights * ((len(self._first) + n_more) / self._weight)
+        for masses, total, drawn in self._rounds:
+            expected += device.put(rows.pick(masses, numbers), device.wide) / total * len(drawn)
+        return Block(values, weights / expected)
 
-    def _uniforms(self, count: int) -> HostArray:
-        """One from each of `count` equal parts of [0, 1), so that draws spread along the table."""
-        return (np.arange(count) + self._random.random(count)) / count
+    def _by_weight(self, count: int) -> HostArray:
+        sampler = Sampler(self._rows, piece_for(self._rows.n_rows, count))
+        return sampler.draw_by_weight(stratified(count, self._random))
 
 
 def _weighted_costs(
     metric: Metric, centers: Array, piece: int, plan: Plan, block: Block
 ) -> tuple[Array, Array]:
-    masses = two_nearest(plan, block.values, metric, centers)[1]
+    _, masses = nearest_costs(plan, block.values, metric, centers)
     if block.weights is not None:
         masses = plan.device.put(masses, block.weights.dtype) * block.weights
     return masses, piece_sums(plan, masses, piece)

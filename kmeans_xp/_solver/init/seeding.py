@@ -15,8 +15,13 @@ from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.sampling import Sampler, distinct_rows
 
 
-def random_rows(rows: Rows, n_clusters: int, random: np.random.Generator) -> Array:
-    return rows.take(distinct_rows(rows, n_clusters, random)).values
+def centers_at(rows: Rows, metric: Metric, numbers: HostArray) -> Array:
+    """A centre on each of the numbered rows."""
+    return metric.as_centers(rows.plan.device, rows.take(numbers).values)
+
+
+def random_rows(rows: Rows, metric: Metric, n_clusters: int, random: np.random.Generator) -> Array:
+    return centers_at(rows, metric, distinct_rows(rows, n_clusters, random))
 
 
 def gaussian(rows: Rows, n_clusters: int, random: np.random.Generator) -> Array:
@@ -42,7 +47,7 @@ def plusplus(
     candidates = np.empty(0, np.int64)
     closest: tuple[PerBlock[Array], ...] = ()
     while len(chosen) < n_clusters:
-        points = rows.take(np.concatenate([chosen[-1:], candidates])).values
+        points = centers_at(rows, metric, np.concatenate([chosen[-1:], candidates]))
         kept, block_sums = rows.update(partial(_try_points, metric, points), *closest)
         parts = [to_host(part) for part in block_sums]
         closest, sums = (kept,), parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)

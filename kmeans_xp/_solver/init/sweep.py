@@ -6,19 +6,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from kmeans_xp._blocks.local import LocalRows
 from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._solver.centers import Objective
-from kmeans_xp._solver.init.breathing import breathe, lloyd_with_momentum
-from kmeans_xp._solver.init.moves import Moves
-from kmeans_xp._solver.init.search import effort_for, first_sample, refine
+from kmeans_xp._solver.init import tuning
+from kmeans_xp._solver.init.breathing import Optimum
+from kmeans_xp._solver.init.search import finish, first_optimum
+from kmeans_xp._solver.init.seeding import centers_at
+from kmeans_xp._solver.init.tuning import CostModel
 from kmeans_xp._solver.partition import Partition
 from kmeans_xp._solver.refill import farthest_rows
-
-# A start from a neighbouring k needs only this share of a lone search's effort.
-_EFFORT_SHARE = 0.5
-_STEPS, _TOL = 10, 1e-4
 
 
 def search_each(
@@ -26,45 +23,31 @@ def search_each(
 ) -> Iterator[Array]:
     """Yield what `search` would for each of the rising `ks`.
 
-    On the way up, each k grows out of the one below. On the way down, it is offered the centres of
-    the one above, so that a lucky find at any k spreads to all.
+    On the way down, each k is merged out of the one above. On the way up, it is offered the one
+    below with some clusters split, so that a lucky find at any k spreads to all.
     """
-    plan = rows.plan
-    sample, coreset = first_sample(rows, objective.metric, ks[-1], random)
-    moves = Moves(plan, sample, objective.metric, random)
-    found: dict[int, tuple[float, Array]] = {}
-
-    def offer(start: Array) -> None:
-        partition = lloyd_with_momentum(
-            LocalRows.of_block(plan, sample), objective, start, _STEPS, _TOL
-        ).partition
-        k, cost = start.shape[0], partition.inertia()
-        if k not in found or cost < found[k][0]:
-            found[k] = cost, partition.centers
-
-    for k in ks:
-        near = k - 1 in found
-        start = moves.add_centers(found[k - 1][1], 1) if near else moves.seed(k)
-        effort = effort_for(rows, k) * (_EFFORT_SHARE if near else 1)
-        offer(breathe(plan, sample, objective, start, effort, random))
-    for above, k in pairwise(reversed(ks)):
-        centers = found[above][1]
-        while centers.shape[0] > k:
-            centers = moves.remove_centers(
-                centers, min(centers.shape[0] - k, centers.shape[0] // 2)
-            )
-        offer(centers)
+    widest = CostModel(rows, ks[-1])
+    breather, optimum, coreset = first_optimum(widest, objective, widest.first_size(), random)
+    found: dict[int, Optimum] = {}
+    for k in reversed(ks):
+        if found:
+            start = breather.merged(optimum.clusters, k)
+            optimum = breather.repair(breather.settle(start.centers, tuning.FIRST_STEPS))
+        effort = CostModel(rows, k).effort() * tuning.SWEEP_SHARE
+        found[k] = optimum = breather.explore(optimum, breather.spent + effort)
+    for below, k in pairwise(ks):
+        if k <= 2 * below:
+            start = breather.grown(found[below], k - below)
+            offered = breather.settle(start.centers, tuning.FIRST_STEPS)
+            found[k] = min(found[k], offered, key=lambda each: each.cost)
     # The k mostly ask for samples of the same few sizes.
     draw = None if coreset is None else lru_cache(maxsize=3)(coreset.sample)
     for k in ks:
-        yield (
-            found[k][1] if draw is None or k == 1 else refine(rows, draw, objective, found[k][1])
-        )
+        yield finish(CostModel(rows, k), draw, objective, found[k])
 
 
 def extend(rows: Rows, objective: Objective, points: Array, k: int) -> Array:
     """`points` and the rows that they serve worst: k centres at which no row costs more."""
     xp, missing = rows.plan.xp, k - points.shape[0]
     numbers = farthest_rows(Partition.around(rows, objective.metric, points), points, missing)
-    added = rows.take(np.resize(numbers, missing)).values
-    return xp.concat([points, objective.metric.embed(xp, added)])
+    return xp.concat([points, centers_at(rows, objective.metric, np.resize(numbers, missing))])
