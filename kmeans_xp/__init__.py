@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     import kmeans_xp.exceptions as exceptions
     import kmeans_xp.metrics as metrics
     import kmeans_xp.plot as plot
+    from kmeans_xp._estimators.history import HistoryStep
     from kmeans_xp._estimators.kmeans import KMeans
     from kmeans_xp._estimators.minibatch import MiniBatchKMeans
     from kmeans_xp._estimators.model_file import load
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "HistoryStep",
     "KMeans",
     "MiniBatchKMeans",
     "choose_k",
@@ -35,6 +37,7 @@ __all__ = [
 
 # Names load on first use, so that `kmeans-xp --help` and a bare import stay quick.
 _HOMES = {
+    "HistoryStep": "_estimators.history",
     "KMeans": "_estimators.kmeans",
     "MiniBatchKMeans": "_estimators.minibatch",
     "choose_k": "selection",

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import kmeans_xp
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SAMPLE = re.compile(r"^```python\n(?!# Needs a GPU)(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -40,9 +42,19 @@ def test_samples_run(page):
 def test_docstring_examples():
     sources = [path for path in ROOT.glob("kmeans_xp/**/*.py") if ">>> " in text_of(path)]
     names = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in sources]
-    results = [doctest.testmod(import_module(name.removesuffix(".__init__"))) for name in names]
-    assert sum(result.attempted for result in results) > 0
-    assert sum(result.failed for result in results) == 0
+    homes = [import_module(name.removesuffix(".__init__")) for name in names]
+    # These classes name the package as their module, so doctest does not find them in their own.
+    homes += [kmeans_xp.KMeans, kmeans_xp.MiniBatchKMeans]
+    runner = doctest.DocTestRunner()
+    for home in homes:
+        for test in doctest.DocTestFinder().find(home, globs=vars(sys.modules[module_of(home)])):
+            runner.run(test)
+    assert runner.tries > 0
+    assert runner.failures == 0
+
+
+def module_of(home):
+    return home.__init__.__module__ if isinstance(home, type) else home.__name__
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -24,35 +24,46 @@ class KMeans(Model):
 
     Parameters
     ----------
-    n_clusters : int
-    metric : {"euclidean", "manhattan", "cosine"}
-        "l2" and "l1" are other names for the first two.
-    center : {"auto", "mean"}
+    n_clusters : int, default=8
+        At most the number of rows.
+    metric : {"euclidean", "manhattan", "cosine"}, default="euclidean"
+        "l2" and "l1" are other names for the first two. Under "cosine", a row of zeros shapes no
+        centre and gets the label -1.
+    center : {"auto", "mean"}, default="auto"
         "auto" is what minimises the metric's cost: the mean, the median or the unit mean.
         "mean" forces plain means, which under another metric need not converge.
-    init : {"auto", "k-means++", "random", "gaussian"}, array, fitted model or callable
+    init : {"auto", "k-means++", "random", "gaussian"}, array, model or callable, default="auto"
         "auto" searches for a good optimum. The others are textbook starts: greedy k-means++, rows
-        drawn by weight, the column means plus standard normal noise, given centres, a model's
-        centres, or `init(X, n_clusters, random_state)`. Cluster i starts at given centre i.
-    n_init : int or "auto"
+        drawn by weight, the column means plus standard normal noise, given centres, a fitted
+        model's centres, or `init(X, n_clusters, random_state)`. Cluster i starts at given centre
+        i. A model must have the same `metric`, and the same `scale` unless this one's is "auto".
+    n_init : int or "auto", default="auto"
         Starts, of which the lowest inertia wins. "auto" is 10 for "random" and callables, else 1.
-    max_iter : int
+    max_iter : int, default=300
         The most centre updates in a Lloyd run on all rows.
-    tol : float
+    tol : float, default=2e-5
         Stop when an update gains less than this share of the inertia. With 0, run until no label
         changes.
-    random_state : int, Generator, RandomState or None
-    device : {None, "cpu", "cuda", "cuda:N", "auto"}
+    random_state : int, Generator, RandomState or None, default=None
+        What the start is drawn from. None follows `numpy.random.seed`.
+    device : {None, "cpu", "cuda", "cuda:N", "auto"}, default=None
         Where to compute. None means where `X` lives.
-    scale : {None, "standard", "auto"}
-        Measure distance on standardised columns. "auto" does so when the widest column's deviation
-        is over ten times the median column's. Centres and `init` stay in the table's own units.
-    history : bool
+    scale : {None, "standard", "auto", "log"}, default=None
+        Measure distance on standardised columns. "auto" does so when the columns seem to be in
+        mixed units, and leaves pixels and embeddings alone. "log" first takes a signed logarithm
+        of each strongly skewed column. Centres and `init` stay in the table's own units.
+    missing : {"raise", "ignore"}, default="raise"
+        "ignore" leaves NaN and null cells out of distances and centres, so that the inertia is
+        the cost over the observed cells. A row with no value gets the label -1. The cosine
+        metric refuses missing cells either way.
+    history : bool, default=False
         Record `history_`.
-    verbose : int
-        Show a progress bar.
-    algorithm, copy_x
-        Accepted for scikit-learn's sake. Neither changes anything; `X` is never written to.
+    verbose : int, default=0
+        Above 0, show a progress bar.
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        Accepted for scikit-learn's sake, and changes nothing.
+    copy_x : bool, default=True
+        Likewise; `X` is never written to.
 
     Attributes
     ----------
@@ -60,6 +71,7 @@ class KMeans(Model):
     cluster_sizes_ : array of shape (n_clusters,)
         Rows per cluster, whatever their weights.
     labels_ : int32 array of shape (n_samples,)
+        -1 for a row with no value, or under the cosine metric no direction.
     inertia_ : float
         The weighted sum of squared distances (Euclidean), distances (Manhattan) or 1 - cos.
     n_iter_ : int
@@ -76,6 +88,25 @@ class KMeans(Model):
         A frame's column names, of any type.
     feature_means_, feature_scales_ : NumPy arrays of shape (n_features,)
         The columns' weighted means, and their divisors or None where nothing was scaled.
+    feature_log_units_ : NumPy array of shape (n_features,), or None
+        Under `scale="log"`, a column whose unit is above 0 becomes sign(x) * log(1 + |x| / unit)
+        before it is standardised.
+
+    See Also
+    --------
+    MiniBatchKMeans : For streams.
+    choose_k : Fits and scores a range of `n_clusters`.
+
+    References
+    ----------
+    Lloyd, "Least squares quantization in PCM", 1982.
+    Arthur and Vassilvitskii, "k-means++: the advantages of careful seeding", 2007.
+    Fritzke, "Breathing k-means", 2020.
+    Bradley, Mangasarian and Street, "Clustering via concave minimization", 1996 (k-medians).
+    Dhillon and Modha, "Concept decompositions for large sparse text data using clustering", 2001
+    (spherical k-means).
+    Chi, Chi and Baraniuk, "k-POD: a method for k-means clustering of missing data", 2016 (the
+    objective under `missing="ignore"`).
 
     Examples
     --------
@@ -85,6 +116,8 @@ class KMeans(Model):
     >>> model.predict([[3.0], [9.0]]).tolist()
     [0, 1]
     """
+
+    __module__ = "kmeans_xp"  # Pickles then name the public class.
 
     history_: tuple[HistoryStep, ...] | None
 
@@ -129,8 +162,9 @@ class KMeans(Model):
         Parameters
         ----------
         X : table of shape (n_samples, n_features)
-        y : ignored
-        sample_weight : array of shape (n_samples,), optional
+            An array, a data frame, a Dask collection, or the path of a file.
+        y : ignored, default=None
+        sample_weight : array of shape (n_samples,), default=None
             A row of weight w counts as w copies of it, and one of weight 0 as none.
         """
         objective = self._check_parameters()
@@ -155,7 +189,14 @@ class KMeans(Model):
         check_verbose(self.verbose)
         return Objective(find_metric(self.metric), force_means=self.center == "mean")
 
-    def _fit_from(self, training: Training, start: Callable[[], Array], n_starts: int = 1) -> Self:
+    def _fit_from(
+        self,
+        training: Training,
+        start: Callable[[], Array],
+        n_starts: int = 1,
+        *,
+        warn: bool = True,
+    ) -> Self:
         """Keep the best of `n_starts` Lloyd runs on all rows, each from `start()`."""
         with progress_bar(self.verbose, type(self).__name__) as tick:
             attempts = (self._run(training, start(), tick) for _ in range(n_starts))
@@ -168,7 +209,8 @@ class KMeans(Model):
         results = training.results(run.partition)
         if steps:
             steps[-1] = replace(steps[-1], inertia=results["inertia_"])
-        self._warn_about(run)
+        if warn:
+            self._warn_about(run)
         return self._store(
             training.space,
             training.means(run.partition),

@@ -1,5 +1,6 @@
 """What every fitted clusterer can do."""
 
+import inspect
 import os
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
@@ -7,13 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from kmeans_xp._blocks.options import Logarithms, Scaling
+from kmeans_xp._estimators import model_format
 from kmeans_xp._estimators.names import Names, are_words
-from kmeans_xp._estimators.protocol import Estimator
+from kmeans_xp._estimators.protocol import Estimator, refuse_pipeline
 from kmeans_xp._estimators.space import Space
 from kmeans_xp._estimators.training import Training, open_training
 from kmeans_xp._runtime.arrays import Array, HostArray, is_array, to_host
-from kmeans_xp._runtime.metric import Metric, find_metric
+from kmeans_xp._runtime.metric import Metric
 
 
 class Model(Estimator, ABC):
@@ -33,17 +34,16 @@ class Model(Estimator, ABC):
     feature_means_: HostArray
     feature_scales_: HostArray | None
     feature_log_units_: HostArray | None = None
-    _log_means: HostArray | None = None
 
     @abstractmethod
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self: ...
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit, and return `labels_`."""
+        """Fit, with the arguments of `fit`, and return `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit, and return `transform(X)`."""
+        """Fit, with the arguments of `fit`, and return `transform(X)`."""
         self.fit(X, sample_weight=sample_weight)
         # The fit has already warned of any blank rows.
         return self._as_output(self._space().transform(X, self.cluster_centers_, warn=False), X)
@@ -54,30 +54,53 @@ class Model(Estimator, ABC):
         Parameters
         ----------
         X : table of shape (n_samples, n_features)
-        return_distance : bool
+        return_distance : bool, default=False
             Also return each row's distance to that centre.
 
         Returns
         -------
         labels : int32 array of shape (n_samples,), in the library and on the device of `X`
+            -1 for a row with no value, or under the cosine metric no direction.
         distances : array of shape (n_samples,), only with `return_distance`
         """
         return self._space().predict(X, self.cluster_centers_, return_distance)
 
     def transform(self, X: Any) -> Any:
-        """The (n_samples, n_clusters) distances from rows to centres; 1 - cos under cosine."""
+        """The distance from each row to each centre; 1 - cos under the cosine metric.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples, n_clusters)
+            NaN for a row that `predict` labels -1.
+        """
         return self._as_output(self._space().transform(X, self.cluster_centers_), X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the inertia of `X` at the nearest centres."""
+        """Minus the inertia of `X` at the nearest centres.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+        y : ignored, default=None
+        sample_weight : array of shape (n_samples,), default=None
+            A row of weight w counts as w copies of it.
+        """
         return -self._space().inertia(X, self.cluster_centers_, sample_weight)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to an `.npz` file, which `kmeans_xp.load` opens."""
-        from kmeans_xp._estimators import model_file
+        """Write the fitted model to an `.npz` file, which `kmeans_xp.load` opens.
 
+        Parameters
+        ----------
+        path : str or path
+            Exactly this file is written, whole or not at all.
+        """
         self._check_fitted()
-        model_file.save(self, path)
+        model_format.save(self, path)
 
     def _open_training(
         self, X: Any, sample_weight: Any, n_clusters: int, metric: Metric
@@ -89,26 +112,11 @@ class Model(Estimator, ABC):
 
     def _space(self) -> Space:
         self._check_fitted()
-        scales, units, log_means = self.feature_scales_, self.feature_log_units_, self._log_means
-        logs = None if units is None or log_means is None else Logarithms(units, log_means)
-        scaling = None if scales is None else Scaling(self.feature_means_, scales, logs)
-        metric, owner = find_metric(self.metric_), type(self).__name__
-        return Space(
-            metric, scaling, self.column_names_, self.device, owner, self.missing == "ignore"
-        )
+        return Space.of(vars(self), type(self).__name__)
 
     def _store(self, space: Space, means: HostArray, **results: Any) -> Self:
         """Replace all that an earlier fit left. Nothing here can fail half-way."""
-        logs = space.scaling and space.scaling.logs
-        results |= {
-            "metric_": space.metric.name,
-            "column_names_": space.names,
-            "n_features_in_": len(means),
-            "feature_means_": means,
-            "feature_scales_": None if space.scaling is None else space.scaling.scales,
-            "feature_log_units_": logs.units if logs else None,
-            "_log_means": logs.means if logs else None,
-        }
+        results |= space.attributes() | {"n_features_in_": len(means), "feature_means_": means}
         if are_words(space.names):
             results["feature_names_in_"] = np.array(space.names, dtype=object)
         for name in ("feature_names_in_", "labels_", "history_"):
@@ -128,3 +136,23 @@ class Model(Estimator, ABC):
             vars(slim).update(vars(start), init="auto", history_=None)
             vars(slim).pop("labels_", None)
         return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from an earlier release lacks the parameters that have come since.
+        defaults = {k: v for k, v in self._defaults().items() if v is not inspect.Parameter.empty}
+        vars(self).update(defaults | state)
+
+
+def check_model(model: Any, name: str = "model") -> Model:
+    """`model`, if it is a fitted one of ours; or else an error that says what to pass."""
+    refuse_pipeline(model, name)
+    if not isinstance(model, Model):
+        advice = " KMeans(k, init=theirs).fit(X) takes over another library's clusters."
+        raise TypeError(
+            f"{name} must be a fitted KMeans or MiniBatchKMeans of kmeans_xp; got "
+            f"{type(model).__module__}.{type(model).__name__}."
+            + advice
+            * hasattr(model, "cluster_centers_")
+        )
+    model._check_fitted()
+    return model

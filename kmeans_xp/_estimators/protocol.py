@@ -148,6 +148,14 @@ class Estimator:
         return library.DataFrame(to_host(distances), index=index, columns=names, copy=False)
 
 
+def refuse_pipeline(model: Any, name: str) -> None:
+    if hasattr(model, "named_steps"):
+        raise TypeError(
+            f"{name} is a Pipeline. Pass its last step, pipeline[-1], with the rows that its other "
+            "steps give: pipeline[:-1].transform(X)."
+        )
+
+
 def _one_line(value: object) -> str:
     is_model = isinstance(value, Estimator)
     return f"{type(value).__name__}(...)" if is_model else " ".join(repr(value).split())

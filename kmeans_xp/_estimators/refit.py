@@ -5,6 +5,7 @@ Otherwise the same rows would change cluster in silence, although the clusters k
 
 from typing import Any, NamedTuple
 
+from kmeans_xp._estimators.protocol import refuse_pipeline
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.metric import Metric
 
@@ -16,11 +17,7 @@ class ScaleChoice(NamedTuple):
 
 def follow_start(init: Any, metric: Metric, scale: str | None, n_features: int) -> ScaleChoice:
     """The scaling for a fit from `init`. A model decides what "auto" and "log" leave open."""
-    if hasattr(init, "steps") and hasattr(init, "fit"):
-        raise ValueError(
-            "init is a Pipeline. Pass its last step, init=pipeline[-1], and fit on the rows that "
-            "its other steps give: pipeline[:-1].transform(X)."
-        )
+    refuse_pipeline(init, "init")
     if not hasattr(init, "cluster_centers_") or init.cluster_centers_.shape[1] != n_features:
         return ScaleChoice(scale)
     # Another library's model is Euclidean and unscaled.

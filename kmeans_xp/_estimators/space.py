@@ -1,14 +1,14 @@
 """Measures new rows against a model's centres."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from kmeans_xp._blocks.checks import check_weights, examine, safe_range
 from kmeans_xp._blocks.open import open_rows, plan_for
-from kmeans_xp._blocks.options import BlockOptions, Scaling
+from kmeans_xp._blocks.options import BlockOptions, Logarithms, Scaling
 from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._blocks.survey import Survey, open_surveyed, warn_of_blank_rows
 from kmeans_xp._estimators.names import Names, check_columns
@@ -36,6 +36,28 @@ class Space:
     """What error messages call the model."""
     missing: bool = False
     """Whether rows may hold NaN."""
+
+    @staticmethod
+    def of(state: Mapping[str, Any], owner: str = "") -> "Space":
+        """From a model's fitted attributes, and its parameters `device` and `missing`."""
+        scales, units = state.get("feature_scales_"), state.get("feature_log_units_")
+        logs = None if units is None else Logarithms(units, state["_log_means"])
+        scaling = None if scales is None else Scaling(state["feature_means_"], scales, logs)
+        metric, missing = find_metric(state["metric_"]), state.get("missing") == "ignore"
+        return Space(metric, scaling, state["column_names_"], state.get("device"), owner, missing)
+
+    def attributes(self) -> dict[str, Any]:
+        """The fitted attributes that `of` reads. Only a scaled space knows the columns' means."""
+        scaling = self.scaling
+        logs = None if scaling is None else scaling.logs
+        return {
+            "metric_": self.metric.name,
+            "column_names_": self.names,
+            "feature_means_": None if scaling is None else scaling.means,
+            "feature_scales_": None if scaling is None else scaling.scales,
+            "feature_log_units_": None if logs is None else logs.units,
+            "_log_means": None if logs is None else logs.means,
+        }
 
     def predict(self, X: Any, centers: Array, return_distance: bool = False) -> Any:
         table = self._as_table(X, centers)

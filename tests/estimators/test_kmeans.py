@@ -161,8 +161,9 @@ def test_a_warm_start_keeps_the_numbers(backend):
     yesterday = KMeans(4, random_state=0, scale="standard").fit(X)
     tonight = KMeans(4, init=yesterday, scale="standard").fit(backend.array(X[::-1] + 0.1))
     assert_array_equal(backend.host(tonight.labels_), yesterday.labels_[::-1])
+    plain = KMeans(4, random_state=0).fit(X)
     with pytest.warns(EmptyClusterWarning, match="init model"):
-        KMeans(4, init=yesterday).fit(backend.array(X[yesterday.labels_ != 2]))
+        KMeans(4, init=plain).fit(backend.array(X[plain.labels_ != 2]))
 
 
 def test_a_callable_start():

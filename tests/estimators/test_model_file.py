@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from kmeans_xp import KMeans, MiniBatchKMeans, load
-from kmeans_xp._estimators import model_file
+from kmeans_xp._estimators import model_format
 from kmeans_xp._runtime.arrays import to_host
 
-VERSION_1 = Path(__file__).parents[1] / "data" / "model_v1.npz"
+VERSION_1 = Path(__file__).parents[1] / "data" / "release_0_2_0" / "kmeans.npz"
 X = np.random.default_rng(0).normal(size=(60, 3)) * [1, 10, 1000]
 
 
@@ -31,10 +31,11 @@ def test_version_1_still_opens():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("scale", [None, "standard"])
+@pytest.mark.parametrize("scale", [None, "standard", "log"])
 def test_round_trip(path, metric, scale, dtype):
-    rows = X.astype(dtype)
-    model = KMeans(np.int64(4), metric=metric, scale=scale, random_state=3).fit(rows)
+    rows = np.c_[X, np.exp(2 * X[:, 0])].astype(dtype)
+    options = {"metric": metric, "scale": scale, "missing": "ignore", "random_state": 3}
+    model = KMeans(np.int64(4), **options).fit(rows)
     model.save(path)
     loaded = load(path)
     assert set(vars(model)) - set(vars(loaded)) == {"labels_"}
@@ -79,6 +80,42 @@ def test_parameters_that_are_not_plain(path):
     np.testing.assert_array_equal(load(path).init, first.cluster_centers_)
 
 
+@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans])
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("cluster_centers_", lambda centers: centers[1:]),
+        ("cluster_centers_", lambda centers: centers[:, 1:]),
+        ("cluster_centers_", lambda centers: centers[0]),
+        ("cluster_centers_", lambda centers: centers * np.nan),
+        ("cluster_centers_", lambda centers: centers.astype(int)),
+        ("cluster_sizes_", lambda sizes: None),
+        ("feature_scales_", lambda scales: scales * 0),
+        ("column_names_", lambda names: ("a",)),
+        ("metric_", str.upper),
+        ("inertia_", lambda inertia: None),
+        ("init", lambda init: [[np.inf] * 3] * 3),
+    ],
+)
+def test_what_could_not_load_is_not_saved(path, kind, name, change):
+    model = kind(3, scale="standard", random_state=0).fit(X)
+    setattr(model, name, change(getattr(model, name)))
+    with pytest.raises(ValueError, match="not saved"):
+        model.save(path)
+    assert not path.exists()
+
+
+def test_a_subclass_is_saved_as_its_base(path):
+    class Segments(KMeans):
+        def __init__(self, count=3):
+            super().__init__(count)
+            self.count = count
+
+    model = Segments().fit(X)
+    model.save(path)
+    np.testing.assert_array_equal(load(path).predict(X), model.labels_)
+
+
 def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
     def fail_half_way(file, **arrays):
         file.write(b"PK")
@@ -116,7 +153,7 @@ def rewrite(path, metadata=(), **arrays):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"metadata": {"version": 2}}, "version 2.*Upgrade"),
+        ({"metadata": {"version": 3}}, "version 3.*Upgrade"),
         ({"metadata": {"class": "load"}}, "invalid class"),
         ({"metadata": {"names": ["age"]}}, "invalid names"),
         ({"metadata": {"parameters": {"predict": 1}}}, "damaged"),
@@ -141,8 +178,8 @@ def test_oversized_files(path, monkeypatch):
     with pytest.raises(ValueError, match="damaged"):
         load(path)
 
-    monkeypatch.setattr(model_file, "MAX_BYTES", 10)
-    monkeypatch.setattr(model_file, "_MAX_METADATA_BYTES", 2000)
+    monkeypatch.setattr(model_format, "MAX_BYTES", 10)
+    monkeypatch.setattr(model_format, "_MAX_METADATA_BYTES", 2000)
     rewrite(path, centers=np.zeros((1000, 2)))
     with pytest.raises(ValueError, match="too large"):
         load(path)
