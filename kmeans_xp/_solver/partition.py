@@ -70,7 +70,7 @@ class Partition:
     ) -> "Partition":
         """Assign every row, in one pass."""
         at = Centers.start(rows.plan, metric, centers)
-        running = RunningStats.empty(rows.plan, at.points)
+        running = RunningStats.empty(rows.plan, at.points, metric.missing)
         return _step(rows, metric, assign, at, running, None, None)
 
     def reassigned(self, centers: Centers, momentum: Momentum | None = None) -> "Partition":
@@ -115,9 +115,9 @@ class Partition:
         plan, running = self.rows.plan, self.update.running
         xp, (block, labels) = plan.xp, without
         rest = running.stats - cluster_stats(plan, block, self.metric, running.anchors, labels)
-        holds = rest.weights > self.weights * float(xp.finfo(plan.device.wide).eps) ** 0.5
-        means = running.anchors + rest.sums / xp.where(holds, rest.weights, 1.0)[:, None]
-        return xp.where(holds[:, None], means, self.update.means)
+        least = running.stats.column_weights * float(xp.finfo(plan.device.wide).eps) ** 0.5
+        means = running.anchors + rest.shifts(xp)
+        return xp.where(rest.column_weights > least, means, self.update.means)
 
     def cluster_costs(self) -> Array:
         """The weighted cost of each cluster's rows at its centre."""
@@ -153,7 +153,8 @@ def _step(
     for _ in range(_MOST_RECOUNTS):
         if not update.status.n_inaccurate:
             break
-        running = RunningStats.empty(plan, update.means)._replace(targets=earlier_targets)
+        running = RunningStats.empty(plan, update.means, metric.missing)
+        running = running._replace(targets=earlier_targets)
         stats = sum_stats(rows, metric, running.anchors, rows.derive(_labels_of, assignments))
         changes = changes._replace(stats=stats)
         update = update_centers(plan, metric, centers, running, changes, rows.weighted, momentum)

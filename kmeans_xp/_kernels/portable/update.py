@@ -21,16 +21,18 @@ class RunningStats(NamedTuple):
     stats: ClusterStats
     peak_weights: Array
     peak_costs: Array
-    """The most that each cluster has held since it was last counted afresh."""
+    """The most that each cluster has held since it was last counted afresh.
+
+    Under `Metric.missing`, the weights are by column.
+    """
     targets: Array
     """The centres that minimise the clusters' squared costs."""
 
     @staticmethod
-    def empty(plan: Plan, anchors: Array) -> "RunningStats":
+    def empty(plan: Plan, anchors: Array, missing: bool = False) -> "RunningStats":
         zeros = plan.device.full(anchors.shape[0], 0, plan.device.wide)
-        return RunningStats(
-            anchors, ClusterStats.zeros(plan, *anchors.shape), zeros, zeros, anchors
-        )
+        stats = ClusterStats.zeros(plan, *anchors.shape, missing=missing)
+        return RunningStats(anchors, stats, stats.observed if missing else zeros, zeros, anchors)
 
 
 class Momentum(NamedTuple):
@@ -87,11 +89,16 @@ def update_centers(
     anchors, stats = running.anchors, running.stats + changes.stats
     sums, weights = stats.sums, stats.weights
     is_empty = weights == 0
-    shifts = sums / xp.where(is_empty, 1.0, weights)[:, None]
+    shifts = stats.shifts(xp)
     means = anchors + shifts
     spreads = stats.costs - xp.vecdot(shifts, sums)
     to_mean = anchors - centers.points + shifts
-    costs = spreads + weights * xp.vecdot(to_mean, to_mean)
+    if stats.observed is None:
+        costs = spreads + weights * xp.vecdot(to_mean, to_mean)
+    else:
+        costs = spreads + xp.vecdot(stats.observed * to_mean, to_mean)
+        # Where a cluster has no value in a column, its centre keeps that coordinate.
+        means = xp.where(stats.observed > 0, means, centers.points)
 
     peak_weights, peak_costs = running.peak_weights, running.peak_costs
     is_inaccurate = xp.zeros_like(is_empty)
@@ -101,8 +108,12 @@ def update_centers(
         held = spreads + weights * (xp.vecdot(anchors, anchors) * eps**2)
         is_inaccurate = peak_costs * eps**0.25 > held
     if weighted:  # Whole counts are always exact.
-        peak_weights = xp.maximum(peak_weights, weights)
-        is_inaccurate = is_inaccurate | (peak_weights * eps**0.25 > weights)
+        present = weights if stats.observed is None else stats.observed
+        peak_weights = xp.maximum(peak_weights, present)
+        has_shrunk = peak_weights * eps**0.25 > present
+        is_inaccurate = is_inaccurate | (
+            xp.any(has_shrunk, axis=1) if metric.missing else has_shrunk
+        )
 
     targets = directions(xp, means, centers.points) if metric.unit else means
     ahead = momentum.apply(targets, running.targets, centers.points) if momentum else targets
