@@ -1,16 +1,17 @@
 """Rows for a device with memory of its own, which may hold only some of them."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
 from kmeans_xp._blocks.local import MOST_BLOCK_ROWS, LocalRows
 from kmeans_xp._blocks.options import BlockOptions
 from kmeans_xp._blocks.rows import PerBlock
-from kmeans_xp._io.table import Table
+from kmeans_xp._io.ahead import read_ahead
+from kmeans_xp._io.table import ArrayTable, Table
 from kmeans_xp._runtime import devices
 from kmeans_xp._runtime.arrays import HOST, Array, ArrayDevice, HostArray, is_array, to_host
 from kmeans_xp._runtime.cuda import Uploader
@@ -43,15 +44,25 @@ class DeviceRows(LocalRows):
     def __init__(
         self, plan: Plan, table: Table, options: BlockOptions, weights: Array | None = None
     ) -> None:
+        if isinstance(table, ArrayTable) and table.is_view and table.home.shares_gpu(plan.device):
+            table = ArrayTable(plan.device.put(table.values), table.name)
+        if weights is not None and ArrayDevice.of(weights).shares_gpu(plan.device):
+            weights = plan.device.put(weights)
         super().__init__(plan, table, options, weights)
-        self._edges_are_final, self._parks, self._n_halvings = False, False, 0
-        room = plan.budget // 2
-        if plan.fills_device and not self._views and (memory := devices.device_memory(plan.device)):
-            spare = memory.free - min(plan.budget, memory.free // 2)
-            self._parks = self.n_rows * _STATE_BYTES > spare
-            room = 0 if self._parks else spare - self.n_rows * _STATE_BYTES
-        fitting = room // (self._row_bytes + 8 * self.weighted)
-        self._n_resident = fitting if options.many_passes else 0
+        self._edges_are_final, self._parks, self._n_halvings, self._n_resident = False, False, 0, 0
+        if options.many_passes:
+            self._share_out_memory()
+
+    def _share_out_memory(self) -> None:
+        """Per-row state comes first, then the blocks, and then the kernels' copy of them."""
+        plan, room = self.plan, self.plan.budget // 2
+        if plan.fills_device and (memory := devices.device_memory(plan.device)):
+            room = memory.free - min(plan.budget, memory.free // 2) - self.n_rows * _STATE_BYTES
+            self._parks = room < 0 and not self._views
+        row_bytes = self._row_bytes + 8 * self.weighted
+        self._n_resident = max(room, 0) // row_bytes
+        room -= 0 if self._views else self.n_rows * row_bytes
+        self.plan = plan.changed(copy_room=max(room, 0))
 
     @property
     def edges(self) -> list[int]:
@@ -73,7 +84,7 @@ class DeviceRows(LocalRows):
     def _read(self, spans: list[tuple[int, int]]) -> Iterator[Array]:
         """Another thread reads and uploads one block ahead."""
         table, unread = self._table, self._table.read_spans(spans)
-        if table.home == self.plan.device:
+        if table.home == self.plan.device or table.home.shares_gpu(self.plan.device):
             yield from unread
             return
 
@@ -82,17 +93,10 @@ class DeviceRows(LocalRows):
                 rows = to_host(next(unread))
             return fill(rows)
 
-        with closing(Workers(self.plan.copy_threads)) as copiers, ThreadPoolExecutor(1) as reader:
+        with closing(Workers(self.plan.copy_threads)) as copiers:
             reserve = Uploader(self.plan.device, copiers).reserve
-            arrivals = (
-                reader.submit(fetch, reserve((stop - start, self.n_features), table.dtype))
-                for start, stop in spans
-            )
-            due = next(arrivals)
-            for following in arrivals:
-                yield due.result()
-                due = following
-            yield due.result()
+            shapes = ((stop - start, self.n_features) for start, stop in spans)
+            yield from read_ahead(partial(fetch, reserve(shape, table.dtype)) for shape in shapes)
 
     def _run(self, task: Callable[..., R], kept: tuple[PerBlock[Any], ...]) -> Iterator[R]:
         n_done = 0
@@ -112,14 +116,18 @@ class DeviceRows(LocalRows):
             yield task(self.plan, block, *(self._unpark(shares[number]) for shares in kept))
 
     def _make_room(self, n_done: int) -> bool:
-        """Give up some resident blocks, or failing that, work in smaller ones."""
-        if self._held and not self._views:
+        """Give up the kernels' copy and some resident blocks, or else work in smaller blocks."""
+        had_copy = self.plan.kernels is not None and self.plan.copy_room > 0
+        self.plan = self.plan.changed(copy_room=0)
+        if had_copy:
+            remedy = "fewer blocks stay on it in half precision"
+        elif self._held and not self._views:
             self._n_resident = sorted(self._held)[len(self._held) // 2]
             self._held = {start: b for start, b in self._held.items() if start < self._n_resident}
             remedy = "fewer blocks stay on it"
         elif self._n_halvings < _MOST_HALVINGS:
             self._n_halvings, self._n_resident, self._parks = self._n_halvings + 1, 0, True
-            self.plan = self.plan.with_budget(self.plan.budget // 2)
+            self.plan = self.plan.changed(budget=self.plan.budget // 2)
             if not self._edges_are_final:
                 self._halve_blocks(n_done)
             remedy = "the work goes on in smaller blocks"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from itertools import chain
 from typing import Any, TypeAlias
@@ -51,6 +51,8 @@ class ArrayDevice:
     def of(array: Array) -> "ArrayDevice":
         if isinstance(array, (np.ndarray, np.generic)):
             return HOST
+        if compat.is_cupy_array(array):
+            return _cupy_device(array.device.id)
         return ArrayDevice(compat.array_namespace(array).__name__, compat.device(array))
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -97,10 +99,14 @@ class ArrayDevice:
         """Whether NumPy can see this device's arrays without a copy."""
         return self.name == "cpu"
 
+    def shares_gpu(self, other: "ArrayDevice") -> bool:
+        """Whether arrays pass between the two through DLPack, with no copy."""
+        return self.name == other.name and self.name.startswith("cuda:")
+
     def active(self) -> Any:
         """A context in which this thread computes here, at full precision. A plan enters it.
 
-        CuPy ignores where its operands are, and computes on the current card.
+        CuPy ignores where its operands are, and computes on the current GPU.
         """
         if self.library == "cupy":
             return self.handle
@@ -115,12 +121,23 @@ class ArrayDevice:
         if self is HOST:
             array = array if isinstance(array, (np.ndarray, np.generic)) else to_host(array)
             return array if dtype is None or array.dtype == dtype else array.astype(dtype)
-        if not is_array(array) or ArrayDevice.of(array) != self:
+        if not is_array(array):
             return self._upload(to_host(array), dtype)
+        if (source := ArrayDevice.of(array)) != self:
+            if not self.shares_gpu(source):
+                return self._upload(to_host(array), dtype)
+            array = self._borrow(array)
         if dtype is None or array.dtype == dtype:
             return array
         with self.active():
             return self.xp.astype(array, dtype)
+
+    def _borrow(self, array: Array) -> Array:
+        """Another library's array on this GPU. DLPack orders this one's stream after its own."""
+        if compat.is_cupy_array(array) and not array.flags.c_contiguous:
+            array = array.copy()  # JAX takes no gaps.
+        with self.active():
+            return self.xp.from_dlpack(array)
 
     def _upload(self, array: HostArray, dtype: Any) -> Array:
         if dtype is None and array.dtype.kind in "fi" and array.dtype.itemsize == 8:
@@ -130,10 +147,12 @@ class ArrayDevice:
         return self.xp.asarray(array, dtype=dtype, device=self.handle)
 
     def float_name(self, array: Array) -> str:
-        """The type in which to measure `array`: float32 stays, and all else is widened."""
+        """The type in which to measure `array`: float32 for it and for halves, or else wide."""
         if self is HOST:  # In either byte order.
-            return "float32" if array.dtype.kind == "f" and array.itemsize == 4 else "float64"
-        return "float32" if array.dtype == self.xp.float32 else self.wide_name
+            is_single = array.dtype.kind == "f" and array.itemsize <= 4
+            return "float32" if is_single or array.dtype.name == "bfloat16" else "float64"
+        is_single = array.dtype == self.xp.float32 or str(array.dtype).endswith("float16")
+        return "float32" if is_single else self.wide_name
 
     def portable(self, array: Array, dtype: str) -> Array:
         """`array` in a type that every library can read, unlike bfloat16 for instance."""
@@ -166,7 +185,7 @@ class ArrayDevice:
             joined = self.xp.empty(shape, dtype=first.dtype, device=self.handle)
         start = 0
         for piece in chain([first], rest):
-            with self.active():  # Not around the loop: the pieces may be made on another card.
+            with self.active():  # Not around the loop: the pieces may be made on another GPU.
                 joined[start : start + piece.shape[0], ...] = piece
             start += piece.shape[0]
         return joined
@@ -206,6 +225,12 @@ class ArrayDevice:
         xp, numbers = self.xp, self.arange(array.shape[0], indices.dtype)
         slots = xp.searchsorted(indices, numbers) % indices.shape[0]
         return xp.where(xp.take(indices, slots) == numbers, xp.take(values, slots), array)
+
+
+@cache
+def _cupy_device(number: int) -> ArrayDevice:
+    """One object for each GPU, whose properties are then worked out once."""
+    return ArrayDevice("array_api_compat.cupy", import_module("cupy").cuda.Device(number))
 
 
 def _jax_device(module: str, platform: str, number: int) -> ArrayDevice:

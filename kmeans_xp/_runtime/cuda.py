@@ -1,4 +1,4 @@
-"""Every call to CuPy that the Array API does not cover: cards, memory, streams and modules."""
+"""Every call to CuPy that the Array API does not cover: GPUs, memory, streams and modules."""
 
 import os
 from collections import deque
@@ -16,22 +16,30 @@ _PIECE_BYTES = 16 * 2**20
 
 
 class NoGpuError(RuntimeError):
-    """CuPy, the driver, the CUDA libraries or the card is missing."""
+    """CuPy, the driver, the CUDA libraries or the GPU is missing."""
 
 
-class Layout(NamedTuple):
-    address: int
-    dtype: str
-    strides: tuple[int, ...]
-    """In elements."""
+class KernelError(RuntimeError):
+    """A kernel cannot be compiled or loaded, or gives wrong results."""
 
 
+class Gpu(NamedTuple):
+    """What compiling and loading a kernel depend on."""
+
+    number: int
+    capability: int
+    """Such as 90."""
+    shared_bytes: int
+    """The most shared memory that one block of threads can have."""
+
+
+@cache
 def _module(name: str) -> Any:
     return import_module(name)
 
 
 def find_gpu(number: int | None) -> ArrayDevice:
-    """The card with this number, or CuPy's current one, once it is seen to work."""
+    """The GPU with this number, or CuPy's current one, once it is seen to work."""
     try:
         cupy = _module("cupy")
     except ImportError as error:
@@ -45,11 +53,11 @@ def find_gpu(number: int | None) -> ArrayDevice:
         count = cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
         raise NoGpuError(
-            f"The NVIDIA driver offers no card ({error}). Check CUDA_VISIBLE_DEVICES, and that "
+            f"The NVIDIA driver offers no GPU ({error}). Check CUDA_VISIBLE_DEVICES, and that "
             "CuPy was not built for a newer CUDA than the one that nvidia-smi names."
         ) from error
     if number is not None and number >= count:
-        raise NoGpuError(f"There is no cuda:{number}; the last card is cuda:{count - 1}.")
+        raise NoGpuError(f"There is no cuda:{number}; the last GPU is cuda:{count - 1}.")
     return _working_gpu(cupy.cuda.runtime.getDevice() if number is None else number, os.getpid())
 
 
@@ -59,8 +67,8 @@ def _working_gpu(number: int, process: int) -> ArrayDevice:
     cupy = _module("cupy")
     try:
         with cupy.cuda.Device(number):
-            probe = cupy.ones((2, 2))
-            float(cupy.sum(probe @ probe))  # Loads both the compiler and cuBLAS.
+            probe = cupy.ones((2, 2))  # Loads the compiler.
+            float((probe @ probe)[0, 0])  # Loads cuBLAS.
     except (ImportError, OSError, RuntimeError, MemoryError) as error:
         raise NoGpuError(
             f"CuPy cannot compute on cuda:{number} ({error}). If a CUDA library is missing, run: "
@@ -69,33 +77,77 @@ def _working_gpu(number: int, process: int) -> ArrayDevice:
     return ArrayDevice.of(probe)
 
 
-def gpu_memory(device: ArrayDevice) -> tuple[int, int]:
-    """Free and total bytes, counting what CuPy's pool has cached and keeping to its limit."""
-    cupy = _module("cupy")
+def memory_limit(device: ArrayDevice) -> int:
+    """The GPU's bytes, or fewer if CuPy's pool has a limit."""
+    total = _total_memory(device.handle.id)
     with device.active():
-        free, total = cupy.cuda.runtime.memGetInfo()
-        pool = cupy.get_default_memory_pool()
-        limit = min(pool.get_limit() or total, total)
-        return min(free + pool.free_bytes(), limit - pool.used_bytes()), limit
+        return int(min(_module("cupy").get_default_memory_pool().get_limit() or total, total))
+
+
+@cache
+def _total_memory(number: int) -> int:
+    cupy = _module("cupy")
+    with cupy.cuda.Device(number):
+        return int(cupy.cuda.runtime.memGetInfo()[1])
+
+
+def free_memory(device: ArrayDevice) -> int:
+    """Counting what CuPy's pool has cached, and keeping to its limit."""
+    cupy, limit = _module("cupy"), memory_limit(device)
+    with device.active():
+        free, pool = cupy.cuda.runtime.memGetInfo()[0], cupy.get_default_memory_pool()
+        if cupy.cuda.get_allocator() != pool.malloc:
+            # Another pool, such as cuDF's, hides its cache. Running out is recovered from.
+            return int(max(free, limit // 2))
+        return int(min(free + pool.free_bytes(), limit - pool.used_bytes()))
 
 
 def rounds_products(device: ArrayDevice) -> bool:
-    """Whether cuBLAS has been allowed to multiply float32 with fewer digits."""
+    """Whether cuBLAS may have been allowed to multiply float32 with fewer digits.
+
+    This is the only use of CuPy's private names. Without them, products are taken in float64.
+    """
     cupy = _module("cupy")
-    with device.active():
-        chosen = cupy._core.get_compute_type(cupy.float32)
-    by_default = chosen == cupy._core._routines_linalg.COMPUTE_TYPE_DEFAULT
+    try:
+        with device.active():
+            chosen = cupy._core.get_compute_type(cupy.float32)
+        by_default = chosen == cupy._core._routines_linalg.COMPUTE_TYPE_DEFAULT
+    except AttributeError:
+        return True
     return not by_default or os.environ.get("NVIDIA_TF32_OVERRIDE", "0") != "0"
 
 
-def identity(device: ArrayDevice) -> tuple[int, int]:
-    """A card's number, and its compute capability, such as 90."""
-    return device.handle.id, int(device.handle.compute_capability)
+def runs_kernels(device: ArrayDevice) -> bool:
+    return device.library == "cupy"
 
 
-def layout_of(array: Array) -> Layout:
-    strides = tuple(step // array.itemsize for step in array.strides)
-    return Layout(array.data.ptr, array.dtype.name, strides)
+def describe(device: ArrayDevice) -> Gpu:
+    return _describe(device.handle.id)
+
+
+@cache
+def _describe(number: int) -> Gpu:
+    found = _module("cupy").cuda.runtime.getDeviceProperties(number)
+    return Gpu(number, 10 * found["major"] + found["minor"], found["sharedMemPerBlockOptin"])
+
+
+def strides(array: Array) -> list[int]:
+    """In elements."""
+    return [step // array.itemsize for step in array.strides]
+
+
+def contiguous(array: Array) -> Array:
+    return array if array.flags.c_contiguous else array.copy()
+
+
+def clear(array: Array) -> None:
+    """Queue the zeroing of a contiguous array, which needs no kernel."""
+    array.data.memset_async(0, array.nbytes)
+
+
+def copy(source: Array, target: Array) -> None:
+    """Queue a copy between contiguous arrays of one type."""
+    target.data.copy_from_device_async(source.data, source.nbytes)
 
 
 def load_function(cubin_path: str, name: str) -> Any:
@@ -104,7 +156,7 @@ def load_function(cubin_path: str, name: str) -> Any:
 
 
 class Uploader:
-    """Copies host rows to a card on a stream of its own, so that the card goes on computing."""
+    """Copies host rows to a GPU on a stream of its own, so that the GPU goes on computing."""
 
     def __init__(self, device: ArrayDevice, workers: Workers) -> None:
         cupy = _module("cupy")

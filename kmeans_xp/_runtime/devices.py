@@ -15,7 +15,7 @@ class Memory(NamedTuple):
 def device_memory(device: ArrayDevice) -> Memory | None:
     """The bytes of a device that has memory of its own, if its library tells."""
     if device.library == "cupy":
-        return Memory(*cuda.gpu_memory(device))
+        return Memory(cuda.free_memory(device), cuda.memory_limit(device))
     if device.library == "torch" and device.handle.type == "cuda":
         torch_cuda = sys.modules["torch"].cuda
         free, total = torch_cuda.mem_get_info(device.handle)
@@ -26,6 +26,14 @@ def device_memory(device: ArrayDevice) -> Memory | None:
     if device.library == "jax" and "bytes_limit" in (stats := device.handle.memory_stats() or {}):
         return Memory(stats["bytes_limit"] - stats["bytes_in_use"], stats["bytes_limit"])
     return None
+
+
+def total_memory(device: ArrayDevice) -> int | None:
+    """The total of `device_memory`, without the slow question of what is free."""
+    if device.library == "cupy":
+        return cuda.memory_limit(device)
+    memory = device_memory(device)
+    return None if memory is None else memory.total
 
 
 def is_out_of_memory(error: Exception) -> bool:

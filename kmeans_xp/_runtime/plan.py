@@ -8,7 +8,6 @@ from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, Self, TypeVar
 
-from kmeans_xp._extras import require
 from kmeans_xp._runtime import cuda, devices
 from kmeans_xp._runtime.arrays import HOST, Array, ArrayDevice
 from kmeans_xp._runtime.config import current_config
@@ -33,7 +32,7 @@ _CUDA = re.compile(r"cuda(:[0-9]+)?")
 
 @dataclass(frozen=True)
 class Plan:
-    """Frozen and picklable. Use it in a `with` block, which picks its card and ends its threads."""
+    """Frozen and picklable. Use it in a `with` block, which picks its GPU and ends its threads."""
 
     device: ArrayDevice
     """Where the maths runs."""
@@ -45,11 +44,13 @@ class Plan:
     """Working memory in bytes."""
     n_threads: int
     copy_threads: int = 1
-    """Host threads that copy rows to a card."""
+    """Host threads that copy rows to a GPU."""
     fills_device: bool = False
     """Whether blocks may stay in all of the device's free memory, rather than in the budget."""
     rounds_products: bool = False
     """Whether float32 matrix products may have lost digits, to TF32 for instance."""
+    copy_room: int = 0
+    """Bytes beyond the budget in which kernels may keep their own copy of the table."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Plan, tuple(getattr(self, field.name) for field in fields(self))
@@ -84,13 +85,15 @@ class Plan:
 
     @property
     def description(self) -> str:
-        named = self.home if self.device is HOST and self.home.on_host else self.device
+        is_view = self.home.on_host if self.device is HOST else self.home.shares_gpu(self.device)
+        named = self.home if is_view else self.device
         return f"{named.library}/{named.name}/{'fused' if self.twins_run else 'portable'}"
 
-    def with_budget(self, budget: int) -> "Plan":
-        smaller = replace(self, budget=budget)
-        vars(smaller)["twins_run"] = self.twins_run
-        return smaller
+    def changed(self, **changes: Any) -> "Plan":
+        """A plan for the same call, with other sizes."""
+        other = replace(self, **changes)
+        vars(other)["twins_run"] = self.twins_run
+        return other
 
     @property
     def block_bytes(self) -> int:
@@ -148,12 +151,12 @@ def make_plan(home: ArrayDevice, work: int, asked: str | None = None) -> Plan:
     n_threads = int(config.n_threads or default_thread_count())
     if device is HOST:
         return Plan(device, home, kernels, budget, n_threads)
-    memory = None if config.working_memory else devices.device_memory(device)
+    memory = None if config.working_memory else devices.total_memory(device)
     return Plan(
         device,
         home,
         kernels,
-        budget=budget if memory is None else memory.total // 8,
+        budget=budget if memory is None else memory // 8,
         n_threads=1,  # Other libraries bring their own.
         copy_threads=min(n_threads, _MOST_COPY_THREADS),
         fills_device=memory is not None,
@@ -162,7 +165,7 @@ def make_plan(home: ArrayDevice, work: int, asked: str | None = None) -> Plan:
 
 
 def usable_device(device: str | None) -> str | None:
-    """`device`, or None if it names a card that this machine cannot use.
+    """`device`, or None if it names a GPU that this machine cannot use.
 
     A fitted model predicts wherever it is loaded.
     """
@@ -181,35 +184,45 @@ def _gpu_number(device: str) -> int | None:
 def _choose_device(home: ArrayDevice, work: int, asked: str | None, kernels: str) -> ArrayDevice:
     if asked == "auto" and home.on_host and work >= GPU_WORK and usable_device("cuda"):
         return cuda.find_gpu(None)
-    if asked is None or asked == "auto":
-        return HOST if home.on_host and kernels != "portable" else home
-    if asked == "cpu":
+    if asked == "cpu" or (asked in (None, "auto") and home.on_host and kernels != "portable"):
         return HOST
+    if asked in (None, "auto", home.name, home.name.partition(":")[0]):
+        is_foreign = home.name.startswith("cuda:") and home.library != "cupy"
+        return _through_cupy(home) if is_foreign and kernels != "portable" else home
     if isinstance(asked, str) and _CUDA.fullmatch(asked):
-        is_there = asked in (home.name, home.name.partition(":")[0])
-        return home if is_there else cuda.find_gpu(_gpu_number(asked))
+        return cuda.find_gpu(_gpu_number(asked))
     raise ValueError(f"device must be None, 'cpu', 'cuda', 'cuda:N' or 'auto'; got {asked!r}.")
 
 
+@cache
+def _through_cupy(home: ArrayDevice) -> ArrayDevice:
+    """The GPU of PyTorch or JAX arrays as CuPy sees it, since the kernels run through CuPy."""
+    try:
+        return cuda.find_gpu(_gpu_number(home.name))
+    except cuda.NoGpuError as error:
+        message = f"These {home.library} arrays take the slower portable path. {error}"
+        warn_caller(message, PerformanceWarning)
+        return home
+
+
 def _choose_kernels(device: ArrayDevice, work: int, asked: str) -> str | None:
-    if asked == "fused" and device is HOST:
+    if asked == "portable":
+        return None
+    if device is not HOST:
+        return _gpu_kernels(device, insists=asked == "fused")
+    if asked == "fused":
         import_module("numba")
         return "numba"
-    if asked == "fused":
-        return _device_kernels(device)
-    # The Triton kernels join "auto" once they have passed on a card and beaten the portable path.
-    if asked == "auto" and device is HOST and work >= TINY_WORK and _numba_runs():
-        return "numba"
-    return None
+    return "numba" if work >= TINY_WORK and _numba_runs() else None
 
 
-def _device_kernels(device: ArrayDevice) -> str:
-    if device.library != "cupy":
-        raise ValueError(f"kernels='fused': there are none for {device.library} arrays.")
-    if cuda.identity(device)[1] < 80:
-        raise ValueError("kernels='fused' needs a card of compute capability 8.0 or more.")
-    require("triton", "triton")
-    return "triton"
+def _gpu_kernels(device: ArrayDevice, insists: bool) -> str | None:
+    if not cuda.runs_kernels(device):
+        if insists:
+            raise ValueError(f"kernels='fused': there are none for {device.library} arrays.")
+        return None
+    first_use = import_module("kmeans_xp._kernels.triton.first_use")
+    return "triton" if first_use.kernels_work(device, insists) else None
 
 
 @cache

@@ -52,7 +52,14 @@ class SimulatedGpu:
         modules = {"cupy": self.cupy, "cupyx": SimpleNamespace(empty_pinned=np.empty)}
         patch.setattr(cuda, "_module", modules.__getitem__)
         patch.setattr(self._array_type, "set", _queue_copy, raising=False)
-        patch.setattr(devices, "device_memory", lambda at: devices.Memory(*cuda.gpu_memory(at)))
+        patch.setattr(cuda, "_total_memory", lambda number: self.capacity)
+        patch.setattr(type(device.handle), "id", 0, raising=False)
+        patch.setattr(devices, "total_memory", cuda.memory_limit)
+        patch.setattr(
+            devices,
+            "device_memory",
+            lambda at: devices.Memory(cuda.free_memory(at), cuda.memory_limit(at)),
+        )
         cuda._working_gpu.cache_clear()
 
     def resize(self, n_bytes):
@@ -73,15 +80,20 @@ class SimulatedGpu:
             getDeviceCount=self._count_cards,
             memGetInfo=lambda: (self.capacity - self._used, self.capacity),
         )
-        pool = SimpleNamespace(get_limit=int, free_bytes=int, used_bytes=lambda: self._used)
+        pool = SimpleNamespace(
+            get_limit=int, free_bytes=int, used_bytes=lambda: self._used, malloc=None
+        )
         return SimpleNamespace(
             cuda=SimpleNamespace(
-                runtime=runtime, Device=nullcontext, Stream=_Stream, get_current_stream=_Stream
+                runtime=runtime,
+                Device=nullcontext,
+                Stream=_Stream,
+                get_current_stream=_Stream,
+                get_allocator=lambda: None,
             ),
             get_default_memory_pool=lambda: pool,
             empty=lambda shape, dtype: device.full(shape, np.nan, getattr(device.xp, dtype)),
             ones=lambda shape: device.full(shape, 1, device.wide),
-            sum=device.xp.sum,
         )
 
     def _count_cards(self):

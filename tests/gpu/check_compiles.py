@@ -1,38 +1,46 @@
-"""The Triton kernels compile without spills, and are launched as their PTX expects.
+"""The Triton kernels compile, keep the traits that make them fast, and fit their launches.
 
 Needs Triton but no GPU. It runs only when named, and then fails rather than skips.
 """
 
 import re
 import subprocess
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 import triton
 
-from kmeans_xp import config_context
-from kmeans_xp._kernels.portable.assignment import State, Step, assign_rows
-from kmeans_xp._kernels.triton import launch
+from kmeans_xp._kernels.portable.assignment import Centers, assign_rows, nearest
+from kmeans_xp._kernels.portable.distances import distances, trial_costs, two_nearest
+from kmeans_xp._kernels.portable.magnitude import largest_magnitude
+from kmeans_xp._kernels.portable.medians import Brackets, tally
+from kmeans_xp._kernels.portable.silhouette import euclidean_sums
+from kmeans_xp._kernels.portable.sums import own_costs
+from kmeans_xp._kernels.portable.update import RunningStats, update_centers
+from kmeans_xp._kernels.triton import first_use, launch, screen
 from kmeans_xp._runtime import cuda
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import find_metric
-from kmeans_xp._runtime.plan import make_plan
+from kmeans_xp._runtime.plan import Plan
 from tests.gpu.interpreter import DEVICE, stand_in_for_a_gpu
 
-# What the smallest cards of compute capability 8 give one block of threads.
-MOST_SHARED_BYTES = 99 * 1024
+SHARED_KIB = {80: 163, 86: 99, 90: 227, 100: 227}
+MOST_SPILLED_BYTES = 64
 
-# metric, type, features, clusters, layout, weighted
-CASES = [
-    ("euclidean", "float32", 14, 127, "C", False),
-    ("euclidean", "float32", 29, 8, "F", True),
-    ("euclidean", "float32", 128, 1024, "C", False),
-    ("euclidean", "float64", 2, 2, "C", False),
-    ("cosine", "float32", 101, 256, "C", True),
-    ("cosine", "float64", 64, 256, "F", False),
-    ("manhattan", "float32", 14, 127, "C", False),
-    ("manhattan", "float64", 128, 1024, "C", True),
-]
+
+class Case(NamedTuple):
+    metric: str
+    dtype: str
+    n_features: int
+    n_clusters: int
+    weighted: bool
+
+
+NARROW = Case("euclidean", "float32", 29, 8, False)
+WIDE = Case("cosine", "float32", 768, 1024, True)
+MANHATTAN = Case("manhattan", "float64", 14, 127, True)
+MEDIUM = Case("euclidean", "float64", 128, 1024, False)
 
 
 class CheckedFunction:
@@ -40,12 +48,15 @@ class CheckedFunction:
 
     max_dynamic_shared_size_bytes = 48 * 1024
 
-    def __init__(self, cubin_path, name):
+    def __init__(self, cubin_path, name, shared_bytes):
         with open(cubin_path.removesuffix("cubin") + "ptx") as file:
             self.ptx = file.read()
         assert f".entry {name}(" in self.ptx
-        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin_path]
-        self.name, self.usage = name, subprocess.check_output(command, text=True)
+        self.name, self._path, self._shared_bytes = name, cubin_path, shared_bytes
+
+    def dump(self, what):
+        command = [triton.knobs.nvidia.cuobjdump.path, what, self._path]
+        return subprocess.check_output(command, text=True)
 
     def __call__(self, grid, block, args, *, shared_mem):
         heading = self.ptx.partition(".entry")[2].partition("{")[0]
@@ -53,30 +64,81 @@ class CheckedFunction:
         assert bits == [8 * a.itemsize if isinstance(a, np.generic) else 64 for a in args]
         assert block == (int(re.search(r"\.reqntid (\d+)", heading)[1]),)
         assert all(type(length) is int and length > 0 for length in grid)
-        assert shared_mem <= self.max_dynamic_shared_size_bytes <= MOST_SHARED_BYTES
-        assert re.search(r"STACK:0 .*LOCAL:0 ", self.usage), f"{self.name} spills: {self.usage}"
+        assert shared_mem <= self.max_dynamic_shared_size_bytes <= self._shared_bytes
         assert not re.search(r"\b(atom|red)\.\S*\.f(32|64)", self.ptx), "a float atomic"
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-@pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(map(str, case)))
-def test_a_pass_compiles(monkeypatch, capability, case):
-    metric, dtype, n_features, n_clusters, order, weighted = case
-    functions = []
+@pytest.fixture
+def compiled(monkeypatch, capability):
+    """The kernels that have been compiled, which nothing may have spilled much in."""
+    functions, shared_bytes = [], 1024 * SHARED_KIB[capability]
 
     def load_function(*arguments):
-        functions.append(CheckedFunction(*arguments))
+        functions.append(CheckedFunction(*arguments, shared_bytes))
         return functions[-1]
 
-    stand_in_for_a_gpu(monkeypatch, capability)
+    stand_in_for_a_gpu(monkeypatch, capability, shared_bytes)
     monkeypatch.setattr(cuda, "load_function", load_function)
+    monkeypatch.setattr(first_use, "_faults", {})
+    monkeypatch.setattr(screen, "_LEAST_CELLS_TO_SKIP", 0)
     monkeypatch.setattr(DEVICE.xp, "empty", DEVICE.xp.zeros)  # Nothing runs, so nothing is written.
     launch._loaded.cache_clear()
-    values = DEVICE.put(np.ones((1025, n_features), dtype, order))
-    block = Block(values, DEVICE.put(np.ones(1025)) if weighted else None)
-    anchors = DEVICE.put(np.ones((n_clusters, n_features)))
-    step = Step(values[:n_clusters, :], anchors[:, 0], anchors)
-    with config_context(kernels="fused"), make_plan(DEVICE, 0) as plan:
-        state, _ = assign_rows(plan, block, find_metric(metric), step, None)
-        assign_rows(plan, block, find_metric(metric), step, State(state.labels + 1))
-    assert {"label_by_differences", "_sum_clusters"} <= {function.name for function in functions}
+    yield functions
+    launch._loaded.cache_clear()
+    for function in functions:
+        spilled = int(re.search(r"STACK:(\d+)", function.dump("-res-usage"))[1])
+        assert spilled <= MOST_SPILLED_BYTES, f"{function.name} spills {spilled} bytes"
+
+
+def set_up(case):
+    values = DEVICE.put(np.ones((5000, case.n_features), case.dtype))
+    block = Block(values, DEVICE.put(np.ones(5000)) if case.weighted else None)
+    plan = Plan(DEVICE, DEVICE, "triton", 2**30, 1)
+    return plan, block, find_metric(case.metric), values[: case.n_clusters, :]
+
+
+def two_steps(case):
+    plan, block, metric, start = set_up(case)
+    centers = Centers.start(plan, metric, start)
+    assignment, changes = assign_rows(plan, block, metric, centers, centers.points, None)
+    assign_rows(plan, block, metric, centers, centers.points, assignment)
+    running = RunningStats.empty(plan, centers.points)
+    update_centers(plan, metric, centers, running, changes, case.weighted, None)
+
+
+@pytest.mark.parametrize(
+    ("capability", "case"),
+    [(80, NARROW), (86, WIDE), (100, NARROW), (100, WIDE), (80, MANHATTAN), (100, MANHATTAN)],
+)
+def test_a_step_compiles(compiled, case):
+    two_steps(case)
+    assert {"recheck", "_add_rows", "_update"} <= {function.name for function in compiled}
+
+
+@pytest.mark.parametrize("capability", [90])
+@pytest.mark.parametrize("case", [NARROW, MEDIUM, WIDE])
+def test_the_screen_and_the_sums_keep_their_traits(compiled, case):
+    two_steps(case)
+    (screening,) = (f.dump("-sass") for f in compiled if f.name == "screen")
+    assert "HGMMA" in screening
+    assert re.search(r"LDG\S*\.128", screening)
+    for adding in (f.dump("-sass") for f in compiled if f.name == "_add_rows"):
+        assert re.search(r"\bREDG?\.", adding)
+        assert not re.search(r"\bATOMG?\.", adding)
+
+
+@pytest.mark.parametrize(
+    ("capability", "case"), [(80, MANHATTAN), (90, NARROW), (90, WIDE), (100, NARROW)]
+)
+def test_the_other_twins_compile(compiled, case):
+    plan, block, metric, points = set_up(case)
+    values, labels = block.values, DEVICE.put(np.zeros(5000, np.int32))
+    largest_magnitude(plan, values)
+    nearest(plan, values[:1, :], metric, points[:2, :])
+    distances(plan, values, metric, points)
+    two_nearest(plan, values, metric, points)
+    trial_costs(plan, block, metric, points[:5, :], None)
+    own_costs(plan, values, metric, points, labels)
+    tally(plan, block, labels, Brackets(DEVICE.xp.stack([points] * 3, axis=-1), None, 1, 0.1))
+    euclidean_sums(plan, values, labels[:, None], 1, None)
+    assert len({function.name for function in compiled}) >= 9

@@ -40,11 +40,11 @@ def launches(backend, monkeypatch):
     """The names of the Triton kernels that have been launched."""
     from kmeans_xp._kernels.triton import launch
 
-    names, load = [], launch._loaded
+    names, call = [], launch.Launch.__call__
 
-    def noted(variant, *card_identity):
-        names.append(variant.kernel.__name__)
-        return load(variant, *card_identity)
+    def noted(self, **replaced):
+        names.append(self.kernel.__name__)
+        call(self, **replaced)
 
-    monkeypatch.setattr(launch, "_loaded", noted)
+    monkeypatch.setattr(launch.Launch, "__call__", noted)
     return names

@@ -1,7 +1,7 @@
 """Runs the Triton kernels without a GPU, on array-api-strict's `device2`.
 
-On top of Triton's interpreter, every access must hit a cell of an array that was passed, what a
-kernel leaves unwritten is rubbish, and TF32 products drop the bits that the hardware drops.
+On top of Triton's interpreter, every access must hit a cell of an array that was passed, and what
+a kernel leaves unwritten is rubbish.
 """
 
 import sys
@@ -14,25 +14,32 @@ import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
 
-from kmeans_xp._runtime import cuda, plan
+from kmeans_xp._runtime import cuda
 from kmeans_xp._runtime.arrays import ArrayDevice
 
 DEVICE = ArrayDevice.of(strict.ones(1, device=strict.Device("device2")))
 
 
-def stand_in_for_a_gpu(patch, capability=90):
-    """Let `kernels="fused"` pick the Triton twins on PLACE."""
+def stand_in_for_a_gpu(patch, capability=90, shared_bytes=227 * 1024):
+    """Let the Triton twins take arrays on DEVICE."""
 
-    def layout_of(array):
+    def cells(array):
         assert ArrayDevice.of(array) == DEVICE
-        cells = array._array
-        strides = tuple(step // cells.itemsize for step in cells.strides)
-        return cuda.Layout(cells.ctypes.data, cells.dtype.name, strides)
+        return array._array
 
-    choose = plan._device_kernels
-    patch.setattr(plan, "_device_kernels", lambda at: "triton" if at == DEVICE else choose(at))
-    patch.setattr(cuda, "layout_of", layout_of)
-    patch.setattr(cuda, "identity", lambda device: (0, capability))
+    def contiguous(array):
+        if cells(array).flags.c_contiguous:
+            return array
+        return strict.asarray(cells(array).copy(), device=DEVICE.handle)
+
+    patch.setattr(cuda, "runs_kernels", lambda device: device == DEVICE)
+    patch.setattr(cuda, "describe", lambda device: cuda.Gpu(0, capability, shared_bytes))
+    patch.setattr(cuda, "strides", lambda a: [s // cells(a).itemsize for s in cells(a).strides])
+    patch.setattr(cuda, "contiguous", contiguous)
+    patch.setattr(cuda, "clear", lambda array: cells(array).fill(0))
+    patch.setattr(
+        cuda, "copy", lambda source, target: np.copyto(cells(target), cells(source), "no")
+    )
 
 
 @cache
@@ -44,7 +51,7 @@ def install():
     from kmeans_xp._kernels.triton import launch
 
     stand_in_for_a_gpu(patch)
-    patch.setattr(launch, "_loaded", Interpreter(patch).load)
+    patch.setattr(launch, "_load", Interpreter(patch).load)
     for name in ("empty", "empty_like"):
         patch.setattr(strict, name, _with_rubbish(getattr(strict, name)))
     return DEVICE
@@ -69,7 +76,7 @@ class Interpreter:
         for name, mask_at in (("masked_load", 1), ("masked_store", 2)):
             access = getattr(builder, f"create_{name}")
             patch.setattr(builder, f"create_{name}", self._checked(access, mask_at))
-        patch.setattr(builder, "create_dot", self._truncating(builder.create_dot))
+        patch.setattr(builder, "create_atomic_rmw", self._checked(builder.create_atomic_rmw, 3, 1))
         # Outside debug mode its check for overflow is computed and never looked at.
         patch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
 
@@ -85,44 +92,34 @@ class Interpreter:
 
         patch.setattr(interpreter, "_patch_lang", patch_once)
 
-    def load(self, variant, *card_identity):
-        def run(grid, passed):
+    def load(self, variant, gpu):
+        def run(n_programs, passed):
             self._spans.clear()
             arguments = {
                 name: self._argument(name, kind, value)
-                for (name, kind), value in zip(variant.types, passed, strict=True)
+                for (name, kind), value in zip(variant.signature.items(), passed, strict=True)
             }
-            variant.kernel[grid](**arguments, **dict(variant.constants))
+            # As on a GPU, lanes that are masked out may overflow.
+            with np.errstate(all="ignore"):
+                variant.kernel[(n_programs,)](**arguments, **variant.compiled_in)
 
         return run
 
     def _argument(self, name, kind, value):
         if kind.startswith("*"):
             cells = value._array
-            assert name == "values" or cells.flags.c_contiguous
+            assert name in ("values", "points") or cells.flags.c_contiguous
             self._spans.append(byte_bounds(cells))
             value = np.uint64(cells.ctypes.data)
         kind = self._tl.str_to_ty(kind, None)
         return self._tl.tensor(self._interpreter.TensorHandle(np.array([value]), kind), kind)
 
-    def _checked(self, access, mask_at):
+    def _checked(self, access, mask_at, address_at=0):
         def checked(*arguments):
-            addresses = arguments[0].data[arguments[mask_at].data]
+            addresses = arguments[address_at].data[arguments[mask_at].data.astype(bool)]
             if addresses.size:
                 low, high = addresses.min(), addresses.max()
                 assert any(a <= low and high < b for a, b in self._spans), "out of range"
             return access(*arguments)
 
         return checked
-
-    def _truncating(self, dot):
-        def cut(handle):
-            bits = handle.data.view(np.int32) & -8192
-            return self._interpreter.TensorHandle(bits.view(np.float32), handle.dtype)
-
-        def truncating(left, right, total, precision, *rest):
-            if precision.name == "TF32":
-                left, right = cut(left), cut(right)
-            return dot(left, right, total, precision, *rest)
-
-        return truncating

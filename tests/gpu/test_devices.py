@@ -33,8 +33,8 @@ def test_a_missing_cupy_is_named(monkeypatch):
     ("fault", "device", "message"),
     [
         ({"driver_version": 0}, "cuda", "needs an NVIDIA driver"),
-        ({"n_cards": 0}, "cuda", "offers no card .*cudaErrorNoDevice"),
-        ({"n_cards": 2}, "cuda:2", "no cuda:2; the last card is cuda:1"),
+        ({"n_cards": 0}, "cuda", "offers no GPU .*cudaErrorNoDevice"),
+        ({"n_cards": 2}, "cuda:2", "no cuda:2; the last GPU is cuda:1"),
         ({"capacity": 0}, "cuda:0", "cannot compute on cuda:0 .*out of memory"),
     ],
 )
@@ -128,7 +128,7 @@ def test_a_cudf_frame_stays_on_the_card(gpu, cudf):
     columns = {"a": X[:, 0], "b": np.round(X[:, 1]).astype(np.int32), "c": X[:, 2] > 0}
     with config_context(working_memory=0.01):
         model = KMeans(3, init="random", n_init=1, random_state=0).fit(cudf.DataFrame(columns))
-    assert getattr(gpu, "bytes_to_host", 0) < 300
+    assert getattr(gpu, "bytes_to_host", 0) < 300 + 64 * model.n_iter_  # A status a step.
     assert ArrayDevice.of(model.labels_) == gpu.device
     assert model.feature_names_in_.tolist() == ["a", "b", "c"]
     expected = oracle.labels(np.transpose([*columns.values()]), to_host(model.cluster_centers_))

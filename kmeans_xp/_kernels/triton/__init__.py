@@ -1,1 +1,1 @@
-"""What only CUDA needs: CuPy's devices and streams, and the Triton twins of primitives."""
+"""The Triton twins of primitives, which run on CuPy arrays."""

@@ -1,172 +1,132 @@
-"""The Triton twins of `primitives.assignment`.
+"""The twins of `portable.assignment`."""
 
-One kernel labels every row, a second takes its close calls in float64, and `exact_labels` the ties.
-"""
+from typing import Any
 
-import math
-from typing import Any, NamedTuple
+import triton.language as tl
 
-import numpy as np
-
-from kmeans_xp._kernels.portable.assignment import Changes, State, Step, exact_labels
-from kmeans_xp._kernels.triton.launch import launch, packed, table_arguments
-from kmeans_xp._kernels.triton.screens import label_by_differences, label_by_products
-from kmeans_xp._kernels.triton.sums import cluster_stats, moved_totals
+from kmeans_xp._kernels.portable.assignment import Assignment, Centers, Changes
+from kmeans_xp._kernels.triton.launch import empty, jit, zeros
+from kmeans_xp._kernels.triton.screen import Screen, bytes_per_row, label_directly
+from kmeans_xp._kernels.triton.sums import Sums
+from kmeans_xp._kernels.triton.tiles import listing, reserve
 from kmeans_xp._runtime import cuda
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
-# Below this, differences cost less than padding rows to the tensor cores' width.
-_NARROWEST_PRODUCT = 5
-_MOST_RECHECK_PROGRAMS = 2048
-
-
-class _Doubts(NamedTuple):
-    """Where a kernel lists rows."""
-
-    rows: Array
-    length: Array
-
-
-def assign_rows(
-    plan: Plan, block: Block, metric: Metric, step: Step, state: State | None
-) -> tuple[State, Changes]:
-    xp = plan.xp
-    labels = nearest(plan, block.values, metric, step.centers)
-    if state is None:
-        totals = cluster_stats(plan, block, metric, step.anchors, labels)
-        n_changed, weights = labels.shape[0], block.weights
-    else:
-        moved = xp.nonzero(state.labels != labels)[0]
-        totals = moved_totals(plan, block, metric, step.anchors, moved, state.labels, labels)
-        n_changed = moved.shape[0]
-        weights = None if block.weights is None else xp.take(block.weights, moved)
-    if weights is not None:
-        n_changed = int(xp.count_nonzero(weights))
-    return State(labels), Changes(totals, n_changed)
+# Up to this many cells in the centres, and differences in all, float64 alone takes less time than
+# launching a screen.
+_FEW_CENTER_CELLS, _FEW_DIFFERENCES = 2048, 2**22
+# The screen's bound on rounding needs rows far shorter than 2^22.
+_MOST_SCREENED_FEATURES = 2**20
 
 
 def nearest(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
-    xp, device = plan.xp, plan.device
-    points = metric.embed(xp, device.put(centers, device.wide))
-    labels = xp.empty(values.shape[0], dtype=xp.int32, device=device.handle)
-    doubts = None
-    if metric.squared and values.shape[1] >= _NARROWEST_PRODUCT:
-        doubts = _by_products(plan, values, metric, points, labels)
-    elif values.dtype != device.wide:
-        doubts = _by_differences(plan, values, metric, device.put(points, values.dtype), labels)
-    doubts = _by_differences(plan, values, metric, points, labels, doubts)
-    n_ties = int(doubts.length[0])
-    if n_ties == 0:
-        return labels
-    ties = xp.sort(doubts.rows[:n_ties], stable=False)
-    return device.scatter(labels, ties, exact_labels(plan, values, metric, centers, ties))
+    labels = empty(plan, values.shape[0], plan.xp.int32)
+    _label_afresh(plan, values, metric, cuda.contiguous(centers), labels)
+    return labels
 
 
-def _by_products(
-    plan: Plan, values: Array, metric: Metric, points: Array, labels: Array
-) -> _Doubts:
-    xp, device = plan.xp, plan.device
-    n_clusters, n_features = points.shape
-    limits = np.finfo(cuda.layout_of(values).dtype)
-    single = limits.bits == 32
-    # Sized to fit the registers, and the shared memory of every card.
-    tile = 16 if n_clusters <= 32 else 2048 // limits.bits, 32 if 16 < n_features <= 32 else 16
-    origin = device.put(xp.sort(points, axis=0, stable=False)[n_clusters // 2, :], values.dtype)
-    shifted = points - origin
-    slopes = _padded(plan, -2 * shifted, tile, 0, values.dtype)
-    # Veltkamp's split leaves the 11 leading bits.
-    heads = (spread := 8193 * slopes) - (spread - slopes) if single else slopes
-    # Tensor cores truncate as they add, and add three terms per feature.
-    rounding = (4 * n_features + 32) * limits.eps
-    floor = 4 * rounding if metric.unit else 16 * n_features * limits.smallest_normal
-    return _label(
-        plan,
-        label_by_products,
-        values,
-        labels,
-        n_warps=8,
-        n_clusters=np.int32(n_clusters),
-        origin=packed(plan, origin),
-        slopes=heads,
-        slope_tails=slopes - heads if single else None,
-        squares=device.put(xp.vecdot(shifted, shifted), values.dtype),
-        rounding=rounding,
-        floor=floor,
-        UNIT=metric.unit,
-        WIDE=n_features > tile[1],
-        ROWS=128,
-        CLUSTERS=tile[0],
-        FEATURES=tile[1],
-    )
-
-
-def _by_differences(
+def assign_rows(
     plan: Plan,
-    values: Array,
+    block: Block,
     metric: Metric,
-    points: Array,
-    labels: Array,
-    listed: _Doubts | None = None,
-) -> _Doubts:
-    n_clusters, n_features = points.shape
-    limits = np.finfo(cuda.layout_of(points).dtype)
-    if listed is None:
-        rows, clusters = 8192 // limits.bits, 8 if n_clusters <= 16 else 32
-    else:  # There are few, so each row is shared among more threads.
-        rows, clusters = 32, 64
-    rounding = 2 * (n_features + 8) * limits.eps
-    underflow = limits.dtype.type(math.sqrt(4 * n_features * float(limits.smallest_normal)))
-    return _label(
-        plan,
-        label_by_differences,
-        values,
-        labels,
-        n_warps=4,
-        most_programs=None if listed is None else _MOST_RECHECK_PROGRAMS,
-        n_clusters=np.int32(n_clusters),
-        listed=listed and listed.rows,
-        n_listed=listed and listed.length,
-        columns=_padded(plan, points.T, (1, clusters), math.inf, points.dtype),
-        rounding=rounding,
-        floor=2 * rounding if metric.unit else underflow,
-        SQUARED=metric.squared,
-        UNIT=metric.unit,
-        ROWS=rows,
-        CLUSTERS=clusters,
-    )
+    centers: Centers,
+    anchors: Array,
+    before: Assignment | None,
+) -> tuple[Assignment, Changes]:
+    values, anchors = cuda.contiguous(centers.values), cuda.contiguous(anchors)
+    step = None if before is None else before.bounds
+    if before is None or step is None or not step.serves(plan, block, before.labels):
+        step = _Step(plan, block, metric, values, None if before is None else before.labels)
+    changes = step.run(plan, values, cuda.contiguous(centers.movement), anchors)
+    return Assignment(step.labels, step if step.is_kept else None), changes
 
 
-def _label(
-    plan: Plan,
-    kernel: Any,
-    values: Array,
-    labels: Array,
-    most_programs: int | None = None,
-    **arguments: Any,
-) -> _Doubts:
-    n_rows = values.shape[0]
-    doubts = _Doubts(plan.xp.empty_like(labels), plan.device.full(1, 0, labels.dtype))
-    n_tiles = -(-n_rows // arguments["ROWS"])
-    launch(
-        plan,
-        kernel,
-        (min(n_tiles, most_programs or n_tiles),),
-        **table_arguments(values),
-        n_rows=np.int32(n_rows),
-        labels=labels,
-        unsure=doubts.rows,
-        n_unsure=doubts.length,
-        **arguments,
-    )
-    return doubts
+class _Step:
+    """The buffers and launches of a block's assignment, which are kept if there is room."""
+
+    def __init__(
+        self, plan: Plan, block: Block, metric: Metric, centers: Array, counted: Array | None
+    ) -> None:
+        """`counted` holds the labels that the sums know of. It is left as it is."""
+        xp, (n_rows, n_features) = plan.xp, block.values.shape
+        self._values, self._metric, self._is_new = block.values, metric, counted is None
+        self.labels, self._counted, old_labels = (empty(plan, n_rows, xp.int32) for _ in range(3))
+        if counted is not None:
+            cuda.copy(cuda.contiguous(counted), self._counted)
+        self.is_kept = _has_room(plan, block)
+        self._screen = None
+        if self.is_kept and _has_screen(metric, n_features):
+            self._screen = Screen(plan, block.values, metric, centers, self.labels)
+        moved = self._screen.listed if self._screen else empty(plan, n_rows, xp.int32)
+        self._sums = Sums(plan, block, metric, centers.shape[0], self.labels, moved, old_labels)
+        lists = moved, old_labels, self._sums.n_moved
+        self._list_moved = listing(plan, _list_moved, n_rows, self.labels, self._counted, *lists)
+
+    def serves(self, plan: Plan, block: Block, labels: Array) -> bool:
+        """Whether there is still room, and the launches still point to these rows and labels."""
+        return block.values is self._values and labels is self.labels and _has_room(plan, block)
+
+    def run(self, plan: Plan, centers: Array, movement: Array, anchors: Array) -> Changes:
+        stats = self._sums.new_table(plan)
+        if self._screen:
+            self._screen.label(centers, movement)
+        else:
+            _label_afresh(plan, self._values, self._metric, centers, self.labels)
+        if self._is_new:
+            self._is_new = False
+            cuda.copy(self.labels, self._counted)
+            return self._sums.of_all_rows(anchors, stats)
+        self._sums.clear()
+        self._list_moved()
+        return self._sums.of_moved_rows(anchors, stats)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # A copy, as Dask makes, starts afresh from the labels.
 
 
-def _padded(plan: Plan, matrix: Array, tile: tuple[int, int], fill: float, dtype: Any) -> Array:
-    """A contiguous copy that is a whole number of tiles."""
-    height, width = matrix.shape
-    padded = plan.device.full((height + -height % tile[0], width + -width % tile[1]), fill, dtype)
-    padded[:height, :width] = plan.device.put(matrix, dtype)
-    return padded
+def _has_room(plan: Plan, block: Block) -> bool:
+    n_rows, n_features = block.values.shape
+    held = max(block.table_rows, n_rows) * (8 + bytes_per_row(n_features))
+    return bool(held <= max(plan.copy_room, plan.budget // 8))
+
+
+def _has_screen(metric: Metric, n_features: int) -> bool:
+    return metric.squared and n_features <= _MOST_SCREENED_FEATURES
+
+
+def _label_afresh(plan: Plan, values: Array, metric: Metric, centers: Array, labels: Array) -> None:
+    """With no bounds, and with halves that are made for as many rows at a time as fit."""
+    (n_rows, n_features), n_clusters = values.shape, centers.shape[0]
+    n_cells = n_clusters * n_features
+    if n_cells <= _FEW_CENTER_CELLS and n_rows * n_cells <= _FEW_DIFFERENCES:
+        label_directly(plan, values, metric, centers, labels, screened=False)
+    elif not _has_screen(metric, n_features):
+        label_directly(plan, values, metric, centers, labels, screened=not metric.squared)
+    else:
+        still = zeros(plan, n_clusters, plan.xp.float64)
+        step = max(1, plan.budget // 4 // bytes_per_row(n_features))
+        for rows in (slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step)):
+            Screen(plan, values[rows, :], metric, centers, labels[rows]).label(centers, still)
+
+
+@jit
+def _list_moved(
+    n_rows: tl.tensor,
+    labels: tl.tensor,
+    counted: tl.tensor,
+    moved: tl.tensor,
+    old_labels: tl.tensor,
+    n_moved: tl.tensor,
+    ROWS: tl.constexpr,
+) -> None:
+    """List the rows whose label differs from `counted`, and bring that up to date."""
+    rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    new = tl.load(labels + rows, mask=rows < n_rows, other=0)
+    old = tl.load(counted + rows, mask=rows < n_rows, other=0)
+    places = reserve(n_moved, new != old)
+    tl.store(moved + places, rows, mask=new != old)
+    tl.store(old_labels + places, old, mask=new != old)
+    tl.store(counted + rows, new, mask=new != old)

@@ -1,4 +1,4 @@
-"""Compiles a Triton kernel for the current card, and launches it through CuPy.
+"""Compiles a Triton kernel for the current GPU, and launches it through CuPy.
 
 Triton's own launcher needs PyTorch or a C compiler, and knows nothing of CuPy's current stream.
 """
@@ -6,7 +6,7 @@ Triton's own launcher needs PyTorch or a C compiler, and knows nothing of CuPy's
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import triton
@@ -18,42 +18,102 @@ from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.plan import Plan
 
 jit: Callable[[Callable[..., Any]], Any] = triton.jit
+Run: TypeAlias = Callable[[int, list[Any]], None]
 
-_TYPES = {"float32": "fp32", "float64": "fp64", "int32": "i32", "int64": "i64"}
-# Where these and the addresses are multiples of 16, the compiler may load whole vectors.
-_LAYOUT_NUMBERS = ("row_stride", "column_stride", "n_features")
+# The Array API has no half precision, so halves are held in int16 arrays.
+_TYPES = {"int16": "fp16", "float32": "fp32", "float64": "fp64", "int32": "i32", "int64": "i64"}
 _DEFAULT_SHARED_BYTES = 48 * 1024
-# Without `maxnreg`, the assembler spills a few registers to fit in more threads.
-_OPTIONS = {"num_stages": 2, "maxnreg": 255, "enable_fp_fusion": True}
+
+
+class Options(NamedTuple):
+    """How a kernel is compiled."""
+
+    warps: int = 4
+    stages: int = 1
+    aligned: tuple[str, ...] = ()
+    """Arguments that are multiples of 16, or start at one, so that whole vectors can be loaded."""
+    fuses: bool = True
+    """Whether a product and a sum may be rounded once."""
 
 
 class Variant(NamedTuple):
     """All that a compilation depends on."""
 
     kernel: Any
-    n_warps: int
-    types: tuple[tuple[str, str], ...]
-    """Of the arguments that are passed at run time, in order."""
+    options: Options
+    types: tuple[Any, ...]
+    """Of each positional argument: an array's dtype, a scalar's class, or None."""
     constants: tuple[tuple[str, Any], ...]
-    aligned: tuple[str, ...]
+
+    @property
+    def signature(self) -> dict[str, str]:
+        """Triton's names for the types of the arguments that are passed at run time."""
+        return {
+            name: _TYPES[kind.__name__]
+            if isinstance(kind, type)
+            else "*" + _TYPES[str(kind).rpartition(".")[2]]
+            for name, kind in zip(self.kernel.arg_names, self.types, strict=False)
+            if kind is not None
+        }
+
+    @property
+    def compiled_in(self) -> dict[str, Any]:
+        absent = zip(self.kernel.arg_names, self.types, strict=False)
+        return {name: None for name, kind in absent if kind is None} | dict(self.constants)
 
 
-def table_arguments(values: Array) -> dict[str, Any]:
-    """The arguments through which a kernel reads `values`, in any memory layout."""
-    layout = cuda.layout_of(values)
-    row_stride, column_stride = (1 if step == 1 else np.int64(step) for step in layout.strides)
-    return {
-        "values": values,
-        "row_stride": row_stride,
-        "column_stride": column_stride,
-        "n_features": np.int32(values.shape[1]),
-    }
+class Launch:
+    """A kernel with its arguments worked out, so that calling it costs little but the launch.
+
+    Arrays are passed as pointers, and must be contiguous unless their strides are passed too. A
+    Python integer is passed as an int32. None, and the keyword arguments, are compiled in.
+    """
+
+    def __init__(
+        self, plan: Plan, kernel: Any, n_programs: int, options: Options, *given: Any, **fixed: Any
+    ) -> None:
+        types, self._passed = [], []
+        for value in given:
+            if value is None:
+                types.append(None)
+                continue
+            if isinstance(value, int):
+                value = np.int32(value)
+            types.append(type(value) if isinstance(value, np.generic) else value.dtype)
+            self._passed.append(value)
+        variant = Variant(kernel, options, tuple(types), tuple(fixed.items()))
+        self._run, self._positions = _loaded(variant, cuda.describe(plan.device))
+        self.kernel, self._n_programs = kernel, n_programs
+
+    def __call__(self, **replaced: Any) -> None:
+        """Queue the kernel on the current stream. Replacements, of the same types, are kept."""
+        for name, value in replaced.items():
+            self._passed[self._positions[name]] = value
+        self._run(self._n_programs, self._passed)
 
 
-def packed(plan: Plan, array: Array) -> Array:
-    """`array` as a contiguous vector, copied only if need be."""
-    flat = plan.xp.reshape(array, (-1,))
-    return flat if cuda.layout_of(flat).strides == (1,) else plan.xp.asarray(flat, copy=True)
+def table(values: Array) -> tuple[Any, ...]:
+    """The arguments through which a kernel reads a matrix in any memory layout.
+
+    They are the pointer, the two strides and the two lengths. No stride is compiled in, so every
+    layout shares one kernel, and with it one order of summation.
+    """
+    row_stride, column_stride = cuda.strides(values)
+    return values, np.int64(row_stride), np.int64(column_stride), *values.shape
+
+
+def empty(plan: Plan, shape: int | tuple[int, ...], dtype: Any) -> Array:
+    return plan.xp.empty(shape, dtype=dtype, device=plan.device.handle)
+
+
+def zeros(plan: Plan, shape: int | tuple[int, ...], dtype: Any) -> Array:
+    cleared = empty(plan, shape, dtype)
+    cuda.clear(cleared)
+    return cleared
+
+
+def n_tiles(length: int, tile: int) -> int:
+    return -(-length // tile)
 
 
 def tile_width(length: int, least: int, most: int) -> int:
@@ -61,60 +121,49 @@ def tile_width(length: int, least: int, most: int) -> int:
     return min(max(1 << (length - 1).bit_length(), least), most)
 
 
-def launch(plan: Plan, kernel: Any, grid: tuple[int, ...], n_warps: int, **given: Any) -> None:
-    """Queue `kernel` on the current stream.
-
-    Arrays are passed as pointers, and must be contiguous unless their strides are passed too.
-    NumPy scalars are passed by value. Plain Python values are compiled in.
-    """
-    types, constants, aligned, passed = [], [], [], []
-    for name in kernel.arg_names:
-        value = given[name]
-        if value is None or isinstance(value, int):
-            constants.append((name, value))
-            continue
-        passed.append(value)
-        if isinstance(value, np.generic):
-            types.append((name, _TYPES[value.dtype.name]))
-            is_aligned = name in _LAYOUT_NUMBERS and value.item() % 16 == 0
-        else:
-            layout = cuda.layout_of(value)
-            types.append((name, "*" + _TYPES[layout.dtype]))
-            is_aligned = layout.address % 16 == 0
-        if is_aligned:
-            aligned.append(name)
-    variant = Variant(kernel, n_warps, tuple(types), tuple(constants), tuple(aligned))
-    _loaded(variant, *cuda.identity(plan.device))(grid, passed)
-
-
 def compile_for(variant: Variant, capability: int) -> Any:
-    """Needs no card."""
-    names, types = variant.kernel.arg_names, dict(variant.types)
+    """Needs no GPU."""
+    names, types, options = variant.kernel.arg_names, variant.signature, variant.options
     source = ASTSource(
         variant.kernel,
         {name: types.get(name, "constexpr") for name in names},
-        dict(variant.constants),
-        {(names.index(name),): [["tt.divisibility", 16]] for name in variant.aligned},
+        variant.compiled_in,
+        {(names.index(n),): [["tt.divisibility", 16]] for n in options.aligned if n in types},
     )
-    options = {"num_warps": variant.n_warps, **_OPTIONS}
-    return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
+    chosen = {
+        "num_warps": options.warps,
+        "num_stages": options.stages,
+        "enable_fp_fusion": options.fuses,
+    }
+    return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=chosen)
 
 
 @cache
-def _loaded(
-    variant: Variant, number: int, capability: int
-) -> Callable[[tuple[int, ...], list[Any]], None]:
-    compiled = compile_for(variant, capability)
+def _loaded(variant: Variant, gpu: cuda.Gpu) -> tuple[Run, dict[str, int]]:
+    try:
+        run = _load(variant, gpu)
+    except MemoryError:
+        raise
+    except Exception as error:  # The compiler, the assembler and the driver each have their own.
+        raise cuda.KernelError(
+            f"{variant.kernel.__name__} failed to build: {error!r:.400}"
+        ) from error
+    return run, {name: position for position, name in enumerate(variant.signature)}
+
+
+def _load(variant: Variant, gpu: cuda.Gpu) -> Run:
+    compiled = compile_for(variant, gpu.capability)
     metadata = compiled.metadata
     # Triton appends pointers to scratch memory, which these kernels do not use.
     entry = compiled.asm["ptx"].partition(".entry")[2].partition(")")[0]
-    nulls = [np.uint64(0)] * (len(re.findall(r"\.param\b", entry)) - len(variant.types))
+    nulls = [np.uint64(0)] * (len(re.findall(r"\.param\b", entry)) - len(variant.signature))
     cubin = next(path for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
     function = cuda.load_function(str(cubin), metadata.name)
-    if metadata.shared > _DEFAULT_SHARED_BYTES:
-        function.max_dynamic_shared_size_bytes = metadata.shared
+    threads, shared = (32 * metadata.num_warps,), metadata.shared
+    if shared > _DEFAULT_SHARED_BYTES:
+        function.max_dynamic_shared_size_bytes = shared
 
-    def run(grid: tuple[int, ...], passed: list[Any]) -> None:
-        function(grid, (32 * metadata.num_warps,), (*passed, *nulls), shared_mem=metadata.shared)
+    def run(n_programs: int, passed: list[Any]) -> None:
+        function((n_programs,), threads, (*passed, *nulls), shared_mem=shared)
 
     return run
