@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 _ITEM_WIDTH = 16
 
 
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
 def format_cell(value: Any) -> str:
     """A value as a reader wants it: about four digits, and blank for NaN."""
     if isinstance(value, list):

@@ -163,7 +163,7 @@ class Space:
             raise ValueError(f"{table.name} changed while it was being read.")
 
     def _as_table(self, X: Any, centers: Array) -> Table:
-        table = as_table(X)
+        table = as_table(X, columns=self.names)
         check_columns(table, self.names, centers.shape[1], self.owner)
         return table
 

@@ -1,39 +1,46 @@
-"""Opens `.npy` and Parquet files as tables."""
+"""Opens files as tables."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kmeans_xp._extras import require
-from kmeans_xp._io.stored import StoredTable
+from kmeans_xp._io.source import ReadOptions, find_format
+from kmeans_xp._io.table import Table
+
+if TYPE_CHECKING:
+    from kmeans_xp._io.sheet.sheet import Sheet
 
 
 def scan(
     path: str | os.PathLike[str],
     columns: Sequence[str] | Sequence[int] | None = None,
     dtype: Any = None,
-) -> StoredTable:
-    """Open a table on disk, to be read in blocks by whatever takes `X`.
+) -> Any:
+    """Open a table on disk, for whatever takes `X`. A bare path is short for `scan(path)`.
 
-    Only the headers are read now. A bare path, given as `X`, is short for `scan(path)`.
+    Parquet and `.npy` files are read later, in blocks. Text is parsed now, as the `kmeans-xp`
+    command parses it, and its numbers move to a temporary file if they pass 256 MiB.
 
     Parameters
     ----------
     path : str or path
-        A `.npy` file, a Parquet file, or a folder of Parquet files. A folder's files follow each
-        other in natural order of name, so `part.2` comes before `part.10`.
-    columns : list of str or of int, optional
-        Names for Parquet, and positions for `.npy`. The default is all but a pandas index.
-    dtype : {"float32", "float64"}, optional
-        The default is float32 if every column has that type, and otherwise float64.
+        A CSV or other delimited text file, a `.npy` file, a Parquet file, or a folder of Parquet
+        files. A folder's files follow in natural order of name, `part.2` before `part.10`.
+    columns : list of str or of int, default None
+        Names, or positions where the file has none. None means all of a `.npy` file, all of
+        Parquet but a pandas index, and all of a text file but its identifiers, dates and text.
+    dtype : {"float32", "float64"}, default None
+        None means float32 if every column is float32 or float16, and otherwise float64.
 
     Returns
     -------
     table
-        It has the attributes `shape`, `names`, `dtype` and `files`, and holds no file open.
+        It has the attributes `shape`, `names`, `dtype` and `files`. For text, `left_out` gives
+        the reason for each column that is not used.
 
     Examples
     --------
@@ -43,13 +50,14 @@ def scan(
     ...     scan(f"{folder}/rows.npy", columns=[0, 3], dtype="float32").shape
     (100, 2)
     """
-    location = Path(path).expanduser()
+    location = _existing(path)
     if dtype is not None and (dtype := np.dtype(dtype).name) not in ("float32", "float64"):
         raise ValueError(f"dtype must be float32 or float64; got {dtype}.")
     chosen = None if columns is None else _check_columns(columns)
-    if not path or not location.exists():
-        raise FileNotFoundError(f"There is no file or folder {os.fspath(path)!r}.")
-    if location.is_file() and _is_npy(location):
+    kind = find_format(location)
+    if kind == "text":
+        return _scan_text(location, chosen, dtype)
+    if kind == "npy":
         from kmeans_xp._io.npy import NpyTable
 
         return NpyTable(location, chosen, dtype)
@@ -59,20 +67,55 @@ def scan(
     return ParquetTable(location, chosen, dtype)
 
 
+def scan_for_model(path: str | os.PathLike[str], names: Sequence[Any] | None) -> Table:
+    """As `scan`, but a text file gives the columns that a model was fitted on."""
+    is_text = names is not None and find_format(_existing(path)) == "text"
+    table: Table = scan(path, [str(name) for name in names or ()] if is_text else None)
+    return table
+
+
+def read_file(path: str | os.PathLike[str]) -> "Sheet":
+    """All the columns of a file, of whatever type."""
+    require("pyarrow", "cli")
+    from kmeans_xp._io.sheet.opening import naming, open_sheet
+    from kmeans_xp._io.sheet.roles import read_sheet
+
+    with naming(location := _existing(path)):
+        sheet = open_sheet(location, ReadOptions())
+        read_sheet(sheet, None, [], keeps_text=True)
+    return sheet
+
+
+def read_frame(path: str | os.PathLike[str]) -> Any:
+    """As `read_file`, as an Arrow table of floats and strings."""
+    sheet = read_file(path)
+    return sheet.as_frame(sheet.columns)
+
+
+def _scan_text(path: Path, columns: list[Any] | None, dtype: str | None) -> Table:
+    require("pyarrow", "cli")
+    from kmeans_xp._io.sheet.features import Features
+    from kmeans_xp._io.sheet.opening import naming, open_sheet
+    from kmeans_xp._io.sheet.roles import Request, read_with_roles
+
+    with naming(path):
+        sheet = open_sheet(path, ReadOptions())
+        names = [str(name) for name in columns or ()]
+        roles = read_with_roles(sheet, Request(columns=names, columns_from="the call"))
+    table = Features(sheet, roles.features, dtype)
+    table.files, table.left_out = [path.absolute()], roles.left_out
+    return table
+
+
+def _existing(path: str | os.PathLike[str]) -> Path:
+    location = Path(path).expanduser()
+    if not path or not location.exists():
+        raise FileNotFoundError(f"There is no file or folder {os.fspath(path)!r}.")
+    return location
+
+
 def _check_columns(columns: Any) -> list[Any]:
     chosen = list(columns) if np.iterable(columns) and not isinstance(columns, str) else []
     if not chosen or len(set(chosen)) < len(chosen):
         raise ValueError(f"columns must list at least one column, each once; got {columns!r}.")
     return chosen
-
-
-def _is_npy(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(len(np.lib.format.MAGIC_PREFIX))
-    if start == np.lib.format.MAGIC_PREFIX or path.suffix.lower() == ".npy":
-        return True
-    if not start.startswith(b"PAR") and path.suffix.lower() != ".parquet":
-        raise ValueError(
-            f"{path} is neither a .npy nor a Parquet file. Read it into an array or a data frame."
-        )
-    return False

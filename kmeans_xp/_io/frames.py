@@ -5,7 +5,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from kmeans_xp._io.table import Table
+from kmeans_xp._io.table import Table, refuse_columns
 from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray
 
 
@@ -21,13 +21,6 @@ def frame_table(data: Any, name: str) -> Table | None:
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{name} is a lazy frame. Collect it first.")
     return FrameTable(frame, name) if isinstance(frame, nw.DataFrame) else None
-
-
-def refuse_columns(name: str, types: dict[Any, Any]) -> None:
-    """Raise for the columns in `types`, which do not hold numbers."""
-    if types:
-        listed = ", ".join(f"{column!r} ({kind})" for column, kind in list(types.items())[:10])
-        raise ValueError(f"{name} has columns that are not numeric: {listed}. Drop or encode them.")
 
 
 class FrameTable(Table):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,15 @@ from kmeans_xp._io.table import ArrayTable, Table
 from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray, is_array, without_gradient
 
 
-def as_table(data: Any, name: str = "X") -> Table:
-    """Check the type and shape of `data`. Its values are checked as they are read."""
+def as_table(data: Any, name: str = "X", columns: Sequence[Any] | None = None) -> Table:
+    """Check the type and shape of `data`. Its values are checked as they are read.
+
+    `columns` are a fitted model's, which are picked by name if `data` is the path of a text file.
+    """
+    if isinstance(data, str | os.PathLike):
+        from kmeans_xp._io.files import scan_for_model
+
+        data = scan_for_model(data, columns)
     table = _recognise(data, name)
     for length, noun in zip(table.shape, ("sample", "feature"), strict=True):
         if length == 0:
@@ -25,10 +33,6 @@ def as_table(data: Any, name: str = "X") -> Table:
 def _recognise(data: Any, name: str) -> Table:
     if isinstance(data, Table):
         return data
-    if isinstance(data, str | os.PathLike):
-        from kmeans_xp._io.files import scan
-
-        return scan(data)
     if isinstance(data, np.memmap) and data.filename:
         name = f"{name} (mapped from {data.filename})"
     if is_dask(data):

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import accumulate, groupby
 from pathlib import Path
@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kmeans_xp._io.frames import refuse_columns
+from kmeans_xp._io.arrow import as_floats, holds_numbers, is_single_precision
+from kmeans_xp._io.source import BATCH_CELLS, MAX_COLUMNS, Batch, Source, TooWideError
 from kmeans_xp._io.stored import File, StoredTable
-from kmeans_xp._io.table import in_order
+from kmeans_xp._io.table import in_order, refuse_columns
 from kmeans_xp._runtime.arrays import HostArray
 
 # A row group can be larger than memory, so it is streamed, in batches of this many cells. Each
@@ -31,32 +32,104 @@ class _Group(NamedTuple):
     n_rows: int
 
 
+class ParquetFiles(Source):
+    """The row groups of a file, or of all the files in a folder."""
+
+    header: list[str]
+
+    def __init__(self, path: Path) -> None:
+        self.files = [File(each) for each in (_files_in(path) if path.is_dir() else [path])]
+        if not self.files:
+            raise ValueError(f"The folder {path} holds no Parquet files.")
+        self.groups: list[_Group] = []
+        self.schemas = []
+        for file in self.files:
+            with _open(file) as reader:
+                footer = reader.metadata
+                if footer.num_columns > MAX_COLUMNS:
+                    raise TooWideError(file.name, footer.num_columns)
+                self.schemas.append(reader.schema_arrow)
+            lengths = [footer.row_group(number).num_rows for number in range(footer.num_row_groups)]
+            self.groups += [_Group(file, number, n) for number, n in enumerate(lengths) if n]
+        self.starts = [0, *accumulate(group.n_rows for group in self.groups)]
+        schema = self.schemas[0]
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
+        # pandas stores an evenly spaced index as a description, not as a column.
+        self._ranges = [
+            entry
+            for entry in index
+            if isinstance(entry, dict)
+            and (entry["name"] or (entry["start"], entry["step"]) != (0, 1))
+            and entry["name"] not in schema.names
+            and len(self.files) == 1
+        ]
+        ranges = [str(entry["name"] or "index") for entry in self._ranges]
+        self.header = schema.names + ranges
+        self.width = len(self.header)
+        self.index_names = [entry for entry in index if isinstance(entry, str)] + ranges
+        self.numeric = {j for j, t in enumerate(schema.types) if holds_numbers(t) and t != "bool"}
+        self.single_precision = {j for j, t in enumerate(schema.types) if is_single_precision(t)}
+
+    def batches(self, verbatim: Collection[int]) -> Iterator[Batch]:
+        schema = self.schemas[0]
+        if len(self.files) > 1:
+            self.check_columns(schema.names, only=True)
+        size = max(_LEAST_BATCH_ROWS, BATCH_CELLS // max(1, self.width))
+        names = schema.names if len(self.files) > 1 else None  # One file may repeat a name.
+        for end, batch in self.read_groups(range(len(self.groups)), names, size):
+            rows = np.arange(end - len(batch), end)
+            ranges = [pa.array(entry["start"] + entry["step"] * rows) for entry in self._ranges]
+            yield Batch(len(batch), dict(enumerate(batch.columns + ranges)))
+
+    def check_columns(self, names: Sequence[str], only: bool) -> None:
+        """Each file must have each of `names` once. With `only`, it may add just an index."""
+        for file, schema in zip(self.files, self.schemas, strict=True):
+            if only and (extra := set(_data_columns(schema)) - set(names)):
+                raise ValueError(
+                    f"{file.name} has the columns {sorted(extra)}, which {self.files[0].name} "
+                    f"lacks. {_PICK_COLUMNS}"
+                )
+            for name in names:
+                count = len(schema.get_all_field_indices(name)) if isinstance(name, str) else 0
+                if count != 1:
+                    raise ValueError(
+                        f"{file.name} has {count or 'no'} columns named {name!r}. "
+                        f"Its columns are {schema.names[:50]}."
+                    )
+
+    def read_groups(
+        self, groups: Iterable[int], names: list[str] | None, size: int
+    ) -> Generator[tuple[int, Any], None, None]:
+        """The rows of these row groups, in batches, each with the row number at which it ends."""
+        for file, indices in groupby(groups, lambda index: self.groups[index].file):
+            with _open(file) as reader:
+                for index in indices:
+                    file.check_unchanged()
+                    number, end = self.groups[index].number, self.starts[index]
+                    with _blaming(f"Row group {number} of {file.name} is damaged"):
+                        for batch in reader.iter_batches(size, [number], names):
+                            end += len(batch)
+                            yield end, batch if names is None else batch.select(names)
+                        if end != self.starts[index + 1]:
+                            raise OSError("it does not have the rows that the footer lists.")
+
+
 class ParquetTable(StoredTable):
     names: tuple[str, ...]
 
     def __init__(self, path: Path, columns: list[Any] | None, dtype: str | None) -> None:
-        self.name = str(path)
-        self._files = [File(each) for each in (_files_in(path) if path.is_dir() else [path])]
-        if not self._files:
-            raise ValueError(f"The folder {path} holds no Parquet files.")
-        self._groups: list[_Group] = []
+        self._source = source = ParquetFiles(path)
+        self.name, self._files, self._starts = str(path), source.files, source.starts
+        self.names = tuple(columns or _data_columns(source.schemas[0]))
+        source.check_columns(self.names, only=columns is None)
         types = set()
-        for file in self._files:
-            with _open(file) as reader:
-                schema, footer = reader.schema_arrow, reader.metadata
-            if file is self._files[0]:
-                self.names = tuple(columns or _data_columns(schema))
-            elif columns is None and (extra := set(_data_columns(schema)) - set(self.names)):
-                raise ValueError(
-                    f"{file.name} has the columns {sorted(extra)}, which {self._files[0].name} "
-                    f"lacks. {_PICK_COLUMNS}"
-                )
-            types |= _numeric_types(file, schema, self.names)
-            lengths = [footer.row_group(number).num_rows for number in range(footer.num_row_groups)]
-            self._groups += [_Group(file, number, n) for number, n in enumerate(lengths) if n]
-        self._starts = [0, *accumulate(group.n_rows for group in self._groups)]
+        for file, schema in zip(source.files, source.schemas, strict=True):
+            found = {name: schema.field(name).type for name in self.names}
+            others = {name: kind for name, kind in found.items() if not holds_numbers(kind)}
+            refuse_columns(file.name, others, _PICK_COLUMNS)
+            types |= set(found.values())
         self.shape = self._starts[-1], len(self.names)
-        self.dtype = dtype or ("float32" if types == {pa.float32()} else "float64")
+        self.dtype = dtype or ("float32" if all(map(is_single_precision, types)) else "float64")
 
     def edges(self, most_rows: int) -> list[int]:
         # Blocks lie column after column. Were those a power of two apart, a row's cells would all
@@ -96,21 +169,11 @@ class ParquetTable(StoredTable):
     def _batches(self, groups: Iterable[int]) -> Generator[tuple[int, Any], None, None]:
         """The rows of these row groups, in batches, each with the row number at which it ends."""
         size, names = max(_LEAST_BATCH_ROWS, _BATCH_CELLS // self.shape[1]), list(self.names)
-        for file, indices in groupby(groups, lambda index: self._groups[index].file):
-            with _open(file) as reader:
-                for index in indices:
-                    file.check_unchanged()
-                    number, end = self._groups[index].number, self._starts[index]
-                    with _blaming(f"Row group {number} of {file.name} is damaged"):
-                        for batch in reader.iter_batches(size, [number], names):
-                            end += len(batch)
-                            yield end, batch.select(names)
-                        if end != self._starts[index + 1]:
-                            raise OSError("it does not have the rows that the footer lists.")
+        return self._source.read_groups(groups, names, size)
 
     def locate(self, row: int, column: int | None = None) -> str:
         index = self._group_of(row)
-        file, number, _ = self._groups[index]
+        file, number, _ = self._source.groups[index]
         where = f"row {row - self._starts[index]} of row group {number}"
         where += "" if file.name == self.name else f" in {file.name}"
         return f"{super().locate(row, column)} ({where})"
@@ -120,13 +183,7 @@ def _write(batch: Any, rows: slice | HostArray, values: HostArray) -> None:
     """Copy a batch's rows to `values`. A null becomes NaN, which the check on values then names."""
     with np.errstate(over="ignore"):
         for column, cells in zip(batch.columns, values.T, strict=True):
-            cells[:] = _as_numpy(column)[rows]
-
-
-def _as_numpy(column: Any) -> Any:
-    numbers = column if pa.types.is_floating(column.type) else column.cast("double", safe=False)
-    # `to_numpy` imports pandas, which takes longer than most fits.
-    return numbers.to_numpy(zero_copy_only=False) if numbers.null_count else np.from_dlpack(numbers)
+            cells[:] = as_floats(column)[rows]
 
 
 @contextmanager
@@ -164,21 +221,3 @@ def _files_in(folder: Path) -> list[Path]:
 def _data_columns(schema: Any) -> list[str]:
     index = (schema.pandas_metadata or {}).get("index_columns", ())
     return [name for name in schema.names if name not in index]
-
-
-def _numeric_types(file: File, schema: Any, names: tuple[str, ...]) -> set[Any]:
-    for name in names:
-        count = len(schema.get_all_field_indices(name)) if isinstance(name, str) else 0
-        if count != 1:
-            raise ValueError(
-                f"{file.name} has {count or 'no'} columns named {name!r}. "
-                f"Its columns are {schema.names[:50]}."
-            )
-    types = {name: schema.field(name).type for name in names}
-    tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean
-    others = {name: kind for name, kind in types.items() if not any(test(kind) for test in tests)}
-    try:
-        refuse_columns(file.name, others)
-    except ValueError as error:
-        raise ValueError(f"{error} {_PICK_COLUMNS}") from None
-    return set(types.values())

@@ -1,7 +1,8 @@
 """A user's input, checked for shape and type but not yet read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -62,6 +63,17 @@ class ArrayTable(Table):
 
     def take(self, indices: HostArray) -> Array:
         return self.home.portable(self.home.take_rows(self.values, indices), self.dtype)
+
+
+def refuse_columns(name: str, types: Mapping[Any, object], advice: str = "") -> None:
+    """Raise for the columns in `types`, which do not hold numbers."""
+    if types:
+        listed = ", ".join(f"{column!r} ({kind})" for column, kind in list(types.items())[:10])
+        raise ValueError(
+            f"{name} has columns that are not numeric: {listed}. Pass only the numeric columns, "
+            "or encode a category as columns of 0 and 1, as pandas.get_dummies does. "
+            f"kmeans_xp.explain takes categories as they are. {advice}".strip()
+        )
 
 
 def in_order(indices: HostArray) -> tuple[HostArray, HostArray | None]:

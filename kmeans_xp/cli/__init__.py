@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from kmeans_xp._extras import require
 from kmeans_xp.cli._arguments import parse_arguments
-from kmeans_xp.cli._start_up import trim_start_up
 
 __all__ = ["main"]
 
@@ -15,7 +14,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, with the process's own arguments by default, and give its exit status."""
     arguments = parse_arguments(argv)
     if argv is None:
-        trim_start_up()
+        sys.meta_path.insert(0, _WithoutPandas)
     try:
         require("pyarrow", "cli")
         from kmeans_xp.cli import _commands
@@ -30,6 +29,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"kmeans-xp: error: {_one_line(error)}", file=sys.stderr)
         return 1
     return 0
+
+
+class _WithoutPandas:
+    """An import hook. PyArrow loads pandas wherever it is installed, but works without it.
+
+    That would double the time for a small table. (Cython takes None in `sys.modules` for a module.)
+    """
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("kmeans-xp does not load pandas", name=name)
 
 
 def _one_line(error: Exception) -> str:

@@ -1,81 +1,55 @@
 """Every row's label, written out in the input's order."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from kmeans_xp.cli._features import Features
-from kmeans_xp.cli._output import open_table
-from kmeans_xp.cli._roles import Roles
-from kmeans_xp.cli._table import Table
+from kmeans_xp._io.sheet.features import Features
+from kmeans_xp._io.sheet.gaps import without_gaps
+from kmeans_xp._io.sheet.roles import Roles
+from kmeans_xp._io.sheet.sheet import Sheet
+from kmeans_xp._io.writers import write_table
+from kmeans_xp._runtime.arrays import HostArray
 
 NO_LABEL = -1
-_BATCH_ROWS = 1 << 18
+_BATCH_ROWS = 2**18
 
 
-@dataclass(frozen=True)
-class Labelling:
-    labels: NDArray[np.int32]
-    distances: NDArray[np.float64] | None
-    sizes: NDArray[np.intp]
-    n_filled: int  # rows labelled with training means in place of their missing cells
-
-    @property
-    def n_unlabelled(self) -> int:
-        return len(self.labels) - int(self.sizes.sum())
+class Labelling(NamedTuple):
+    labels: HostArray
+    distances: HostArray | None
+    n_filled: int = 0
+    """Rows that were labelled with training means in place of their missing cells."""
 
 
-def label_rows(model: Any, table: Table, roles: Roles, *, distance: bool) -> Labelling:
-    """Label each row that has at least half of its cells."""
-    labels = np.full(table.n_rows, NO_LABEL, dtype=np.int32)
-    distances = np.full(table.n_rows, np.nan) if distance else None
-    sizes = np.zeros(len(model.cluster_centers_), dtype=np.intp)
-    start = n_filled = 0
-    for block in table.blocks(roles.features):
-        rows = np.arange(start, start + len(block))
-        start += len(block)
-        if (missing := np.isnan(block)).any():
-            n_missing = missing.sum(axis=1)
-            usable = 2 * n_missing <= block.shape[1]
-            n_filled += int(np.count_nonzero(n_missing[usable]))
-            block, rows = np.where(missing, model.feature_means_, block)[usable], rows[usable]
-        if len(rows) == 0:
-            continue
-        X = Features(block, model.column_names_, table, rows.item)
-        if distances is None:
-            labels[rows] = model.predict(X)
-        else:
-            labels[rows], distances[rows] = model.predict(X, return_distance=True)
-        sizes += np.bincount(labels[rows], minlength=len(sizes))
-    return Labelling(labels, distances, sizes, n_filled)
+def label_rows(model: Any, X: Features, gaps: HostArray, distance: bool) -> Labelling:
+    """`gaps` counts each row's missing cells."""
+    if not gaps.any():
+        if distance:
+            return Labelling(*model.predict(X, return_distance=True))
+        return Labelling(model.labels_ if hasattr(model, "labels_") else model.predict(X), None)
+    usable = 2 * gaps <= X.shape[1]
+    labels, distances = np.full(len(gaps), NO_LABEL, np.int32), np.full(len(gaps), np.nan)
+    if usable.any():
+        filled = without_gaps(X, usable, model.feature_means_)
+        labels[usable], distances[usable] = model.predict(filled, return_distance=True)
+    return Labelling(labels, distances if distance else None, int(np.sum(gaps[usable] > 0)))
 
 
-def write_labels(path: Path | None, table: Table, roles: Roles, labelling: Labelling) -> int:
+def write_labels(path: Path | None, sheet: Sheet, roles: Roles, labelling: Labelling) -> int:
     """Write the labels, and count the cells that were kept from running as formulas."""
-    ids = None if roles.id is None else table.cells(roles.id)
-    fields = [
-        ("row", pa.int64()) if roles.id is None else (roles.id.name, table.cells(roles.id).type),
-        ("Predicted", pa.int32()),
-        *([] if labelling.distances is None else [("Distance", pa.float64())]),
-    ]
-    schema = pa.schema(fields)
-    with open_table(path, schema) as writer:
-        for columns in _batches(ids, labelling):
-            writer.write_batch(pa.record_batch(columns, schema=schema))
-    return getattr(writer, "n_formulas", 0)
+    inputs = {column.name: sheet.cells(column) for column in [roles.id] if column}
+    inputs = ({} if roles.id else {"row": pa.chunked_array([np.arange(sheet.n_rows)])}) | inputs
+    results = {"Predicted": labelling.labels, "Distance": labelling.distances}
+    is_empty = labelling.labels == NO_LABEL
+    outputs = {name: pa.array(v, mask=is_empty) for name, v in results.items() if v is not None}
+    table = pa.table([*inputs.values(), *outputs.values()], [*inputs, *outputs])
 
+    def batches() -> Iterator[Any]:
+        for start in range(0, len(table), _BATCH_ROWS):
+            yield from table.slice(start, _BATCH_ROWS).combine_chunks().to_batches()
 
-def _batches(ids: Any, labelling: Labelling) -> Iterator[list[Any]]:
-    for start in range(0, len(labelling.labels), _BATCH_ROWS):
-        rows = slice(start, start + _BATCH_ROWS)
-        labels = labelling.labels[rows]
-        results = [labels] if labelling.distances is None else [labels, labelling.distances[rows]]
-        yield [
-            np.arange(start, start + len(labels)) if ids is None else ids[rows].combine_chunks(),
-            *(pa.array(values, mask=labels == NO_LABEL) for values in results),
-        ]
+    return write_table(path, table.schema, batches())

@@ -1,28 +1,25 @@
 """What the command tells its user, on standard error and in the report."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 import kmeans_xp
-from kmeans_xp._text import format_alike, format_cell, text_table
-from kmeans_xp.cli._column import as_text
+from kmeans_xp._io.arrow import as_floats
+from kmeans_xp._io.sheet.features import Features
+from kmeans_xp._io.sheet.roles import Roles
+from kmeans_xp._io.sheet.sheet import Sheet
+from kmeans_xp._runtime.arrays import HostArray
+from kmeans_xp._text import count, format_alike, format_cell, text_table
+from kmeans_xp.cli._fitting import Fit
 from kmeans_xp.cli._labelling import NO_LABEL, Labelling
-from kmeans_xp.cli._numbers import is_missing
-from kmeans_xp.cli._roles import Roles
-from kmeans_xp.cli._table import Table
+from kmeans_xp.report import _hints
 
 _MAX_NAMES = 100
 _CLUSTERS_PER_TABLE = 10
-_SAMPLE_ROWS = 10_000
-
-
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -30,97 +27,71 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_MAX_NAMES]) + more
 
 
-def about_columns(table: Table, roles: Roles) -> list[str]:
+def about_columns(sheet: Sheet, roles: Roles) -> list[str]:
     features = [column.name for column in roles.features]
     by_reason = defaultdict(list)
     for name, reason in roles.left_out.items():
         by_reason[reason].append(name)
     return [
-        f"Read {count(table.n_rows, 'row')} from {table.name}.",
-        *about_reading(table),
+        f"Read {count(sheet.n_rows, 'row')} from {sheet.name}.",
+        *about_reading(sheet),
         f"Using {count(len(features), 'column')}: {_listed(features)}",
         *(f"Left out ({reason}): {_listed(names)}" for reason, names in by_reason.items()),
-        *_about_extremes(table, roles),
     ]
 
 
-def about_reading(table: Table) -> list[str]:
-    lines = list(table.notes)
-    if table.source.header is None:
-        lines.append("There are no column names, so the columns are numbered from 0.")
-    if table.options.na:
-        lines.append(f"Read as missing: {_listed(table.options.na)}")
-    return lines
+def about_reading(sheet: Sheet) -> Iterator[str]:
+    yield from sheet.notes
+    if sheet.source.header is None:
+        yield "There are no column names, so the columns are numbered from 0."
+    if sheet.options.na:
+        yield f"Read as missing: {_listed(sheet.options.na)}"
+    if sheet.totals_row is not None:
+        yield "The last row holds the totals of the rows above. It is not used, and has no label."
 
 
-def _about_extremes(table: Table, roles: Roles) -> list[str]:
-    """Point out a value such as -200 that looks like a code for "missing"."""
-    repeated, far = defaultdict(list), set()
-    for column in roles.features:
-        values = table.numbers(column, every=1 + table.n_rows // _SAMPLE_ROWS)
-        values = values[~np.isnan(values)]
-        for extreme in {values.min(), values.max()} if len(values) else ():
-            rest = values[values != extreme]
-            if len(values) - len(rest) >= max(3, len(values) / 500) and len(rest) >= 10:
-                repeated[float(extreme)].append(column.name)
-                if _is_far(extreme, rest):
-                    far.add(float(extreme))
+def about_codes(sample: HostArray, X: Features) -> list[str]:
     return [
         f"{value:.15g} is often repeated and lies far from the other values of "
-        f"{_listed(repeated[value])}. If it means missing, pass --na {value:.15g}"
-        for value in sorted(far)
+        f"{_listed([X.headings[j] for j in columns])}. If it means missing, pass --na {value:.15g}"
+        for value, columns in _hints.missing_codes(sample).items()
     ]
 
 
-def _is_far(extreme: float, rest: NDArray[np.float64]) -> bool:
-    with np.errstate(over="ignore", invalid="ignore"):
-        gap = np.abs(rest - extreme).min()
-        spread = max(3 * rest.std(), np.ptp(rest) / 2)
-    # Next to the smallest step, too: in a rare count, 0 is far from 1 by deviation alone.
-    return bool(gap > spread > 0 and gap > 3 * np.diff(np.unique(rest)).min())
-
-
-def about_scaling(model: Any) -> str:
-    if model.feature_scales_ is not None:
+def about_fit(fitted: Fit, n_rows: int) -> Iterator[str]:
+    model = fitted.model
+    if model.feature_scales_ is None:
+        yield "Not scaled: distances are in the table's own units (see --scale)."
+    else:
         why = ", because their spreads differ widely" if model.scale == "auto" else ""
-        return f"Scaled: the columns are standardised{why} (see --scale)."
-    return "Not scaled: distances are in the table's own units (see --scale)."
-
-
-def about_fit(model: Any, n_complete: int, n_rows: int) -> str:
-    line = f"Fitted {count(model.n_clusters, 'cluster')} on {count(n_complete, 'row')}"
-    if n_complete < n_rows:
-        line += f", without the {n_rows - n_complete:,} with missing cells"
+        yield f"Scaled: the columns are standardised{why} (see --scale)."
+    line = f"Fitted {count(model.n_clusters, 'cluster')} on {count(fitted.n_rows, 'row')}"
+    if fitted.n_rows < n_rows:
+        line += f", without the {n_rows - fitted.n_rows:,} with missing cells"
     inertia = format_cell(model.inertia_)
-    return f"{line}: {model.metric_} distance, inertia {inertia}, on {model.backend_}."
+    yield f"{line}: {model.metric_} distance, inertia {inertia}, on {model.backend_}."
 
 
-def about_missing(labelling: Labelling) -> list[str]:
-    lines = []
+def about_unlabelled(sheet: Sheet, labelling: Labelling) -> Iterator[str]:
     if labelling.n_filled:
         rows = count(labelling.n_filled, "row")
-        lines.append(f"{rows} labelled with training means in place of missing cells.")
-    if labelling.n_unlabelled:
-        rows = count(labelling.n_unlabelled, "row")
-        lines.append(f"{rows} given an empty label, for missing over half of the cells.")
-    return lines
+        yield f"{rows} labelled with training means in place of missing cells."
+    if len(empty := np.flatnonzero(labelling.labels[: sheet.totals_row] == NO_LABEL)):
+        rows, first = count(len(empty), "row"), sheet.source.place(empty[0])
+        yield f"{rows} given an empty label, for missing over half of the cells; first at {first}."
 
 
-def about_truth(table: Table, roles: Roles, labelling: Labelling) -> list[str]:
+def about_truth(sheet: Sheet, roles: Roles, labelling: Labelling) -> list[str]:
     if roles.truth is None:
         return []
-    cells = as_text(table.cells(roles.truth).combine_chunks())
-    known = ~is_missing(cells, table.options.na) & (labelling.labels != NO_LABEL)
-    if not known.any():
-        return [f"No labelled row has a value in {roles.truth.name}, so there is no purity."]
+    classes = sheet.numbers(roles.truth)
     if roles.truth.n_texts:
-        classes = (
-            pc.utf8_trim_whitespace(cells.filter(known)).dictionary_encode().indices.to_numpy()
+        classes = as_floats(
+            pc.utf8_trim_whitespace(sheet.texts(roles.truth)).dictionary_encode().indices
         )
-    else:
-        known &= ~np.isnan(values := table.numbers(roles.truth))
-        classes = values[known]
-    labels = labelling.labels[known]
+    if not (known := ~np.isnan(classes) & (labelling.labels != NO_LABEL)).any():
+        return [f"No labelled row has a value in {roles.truth.name}, so there is no purity."]
+    classes, labels = classes[known], labelling.labels[known]
     purity = kmeans_xp.metrics.purity(classes, labels)
     rand = kmeans_xp.metrics.adjusted_rand_score(classes, labels)
     return [
@@ -129,24 +100,27 @@ def about_truth(table: Table, roles: Roles, labelling: Labelling) -> list[str]:
     ]
 
 
-def cluster_rows(model: Any, names: Sequence[str], sizes: NDArray[Any]) -> list[list[str]]:
-    """A table with a column for each cluster: its size, then its centre."""
-    centers = model.cluster_centers_.T
+def cluster_sizes(model: Any, labelling: Labelling) -> HostArray:
+    return np.bincount(labelling.labels + 1, minlength=len(model.cluster_centers_) + 1)[1:]
+
+
+def cluster_rows(model: Any, X: Features, labelling: Labelling) -> list[list[str]]:
+    sizes, centers = cluster_sizes(model, labelling), model.cluster_centers_.T[:_MAX_NAMES]
     return [
         ["cluster", *map(str, range(len(sizes)))],
         ["rows", *(f"{size:,}" for size in sizes)],
         ["share", *(f"{size / max(sizes.sum(), 1):.1%}" for size in sizes)],
-        *([name, *format_alike(values)] for name, values in zip(names, centers, strict=True)),
+        *([name, *format_alike(values)] for name, values in zip(X.headings, centers, strict=False)),
     ]
 
 
-def cluster_text(rows: list[list[str]]) -> str:
-    """`cluster_rows` for a terminal, a few clusters at a time."""
-    shown = rows[: 3 + _MAX_NAMES]
+def cluster_table(model: Any, X: Features, labelling: Labelling) -> str:
+    """A column for each cluster, with its size and then its centre, a few clusters at a time."""
+    rows = cluster_rows(model, X, labelling)
     tables = [
-        text_table([[row[0], *row[start : start + _CLUSTERS_PER_TABLE]] for row in shown])
+        text_table([[row[0], *row[start : start + _CLUSTERS_PER_TABLE]] for row in rows])
         for start in range(1, len(rows[0]), _CLUSTERS_PER_TABLE)
     ]
-    if len(shown) < len(rows):
-        tables.append(f"... and {count(len(rows) - len(shown), 'more column')} (see --report)")
+    if X.shape[1] > _MAX_NAMES:
+        tables.append(f"... and {count(X.shape[1] - _MAX_NAMES, 'more column')}")
     return "\n\n".join(tables)

@@ -1,15 +1,22 @@
 """The column profile of a table."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Number
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kmeans_xp._io.files import read_file
 from kmeans_xp._runtime.arrays import HOST, is_array, to_host
 from kmeans_xp._runtime.plan import make_plan
 from kmeans_xp._text import format_cell, html_table, text_table
+
+if TYPE_CHECKING:
+    from kmeans_xp._io.sheet.column import Column
+    from kmeans_xp._io.sheet.sheet import Sheet
 
 T = TypeVar("T")
 
@@ -60,8 +67,8 @@ def describe(table: Any) -> Profile:
 
     Parameters
     ----------
-    table : data frame, mapping of names to columns, or 2-D array
-        None, NaN and masked cells count as missing.
+    table : data frame, mapping of names to columns, 2-D array, or path
+        None, NaN and masked cells count as missing. A file is read as the command reads it.
 
     Returns
     -------
@@ -75,6 +82,8 @@ def describe(table: Any) -> Profile:
     >>> describe({"age": [30, 40, None]})["mean"]
     [35.0]
     """
+    if isinstance(table, str | os.PathLike):
+        return describe_sheet(read_file(table))
     import narwhals as nw  # slow to import, and the command has no use for it
 
     frame = nw.from_native(table, pass_through=True)
@@ -90,6 +99,25 @@ def describe(table: Any) -> Profile:
     columns = [(str(name), _on_host(cells)) for name, cells in table.items()]
     n_rows = max((cells.size for _, cells in columns), default=0)
     return Profile.of(lambda column: summarise(*column), columns, n_rows)
+
+
+def describe_sheet(sheet: "Sheet") -> Profile:
+    return Profile.of(partial(_of_sheet_column, sheet), sheet.columns, sheet.n_rows)
+
+
+def _of_sheet_column(sheet: "Sheet", column: "Column") -> Summary:
+    if sheet.is_kept(column) and (column.n_texts or not column.n_numbers):
+        texts = sheet.texts(column)
+        distinct = texts.unique().drop_null()
+        kind = "date/time" if column.is_date else "text" if len(distinct) else "empty"
+        sample = distinct[:SAMPLE_SIZE].to_pylist()
+        return Summary(column.name, kind, len(distinct), sample, texts.null_count)
+    values = sheet.numbers(column)
+    summary = summarise(column.name, values, "float")
+    are_whole = all(value.is_integer() for value in summary.sample)
+    if not are_whole or np.any((np.floor(values) < values) | (np.abs(values) >= 2**53)):
+        return summary
+    return summary._replace(kind="integer", sample=list(map(int, summary.sample)))
 
 
 def summarise(name: str, cells: NDArray[Any], kind: str | None = None) -> Summary:

@@ -243,8 +243,6 @@ def test_what_cannot_be_scanned_is_explained(tmp_path):
     refuses("no file or folder", tmp_path / "absent.npy", error=FileNotFoundError)
     refuses("no file or folder", "", error=FileNotFoundError)
     refuses("holds no Parquet files", tmp_path)
-    (tmp_path / "rows.csv").write_text("a,b\n1,2\n")
-    refuses(r"neither a \.npy nor a Parquet file", tmp_path / "rows.csv")
     refuses("2D array of real numbers", save_npy(tmp_path, X[0]))
     refuses("2D array of real numbers", save_npy(tmp_path, X.astype(object)))
     path = save_npy(tmp_path, X)

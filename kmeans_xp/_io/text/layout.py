@@ -1,16 +1,20 @@
 """Where the table lies in a text file: its delimiter, header and first row."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from kmeans_xp.cli._numbers import MISSING, is_number
+from kmeans_xp._io.source import TooWideError
+from kmeans_xp._io.text.numbers import MISSING, is_number, marks_of
+from kmeans_xp._io.text.parser import Dialect, parse_rows
 
+REMARKS = ("#", "```", "\x1a")
+"""How a comment, a code fence or an end-of-file mark starts."""
 _DELIMITERS = "\t;|, "  # on a tie the earlier wins: commas and spaces also occur inside cells
 _UNIT = re.compile(r"[(\[].*[)\]]|-")
+_PLAIN_NUMBER = re.compile(r" *-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)? *")
 
 
 @dataclass(frozen=True)
@@ -27,42 +31,28 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Layout:
-    delimiter: str
-    padded: bool  # spaces after a delimiter belong to the delimiter
+class TextLayout:
+    dialect: Dialect
     header: list[str] | None
+    has_row_names: bool
+    """Whether the first column has no heading, as R writes its row names."""
     width: int
-    skipped_lines: int  # everything above the first row of data
-    ignored_lines: list[int]  # titles and units among them
+    n_used_columns: int
+    """The width, less the empty columns that delimiters at the end of each line make."""
+    plain_columns: list[int]
+    """Those that start with numbers as programs write them, with decimal points."""
+    skipped_lines: int
+    """Everything above the rows."""
+    ignored_lines: list[int]
+    """The titles and units among them."""
 
 
-def records(
-    lines: Iterable[str], delimiter: str, *, padded: bool = True, strict: bool = False
-) -> Iterator[Record]:
-    """The rows that are not wholly empty."""
-    if delimiter == " ":
-        lines = (line.strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=strict)
-    line = 1
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield Record(line, reader.line_num, cells)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"line {line} has a quotation mark out of place ({error}).") from None
-
-
-def is_remark(record: Record) -> bool:
-    """A comment, a code fence or an end-of-file mark on a line of its own."""
-    return len(record.cells) == 1 and record.cells[0].startswith(("#", "```", "\x1a"))
-
-
-def find_layout(lines: Sequence[str], delimiter: str | None, header_line: int | None) -> Layout:
+def find_layout(
+    lines: Sequence[bytes], delimiter: str | None, header_line: int | None
+) -> TextLayout:
     """Work out a file's layout from its first lines. A `header_line` of 0 means no header."""
-    guessed = delimiter is None
-    delimiter = delimiter or max(_DELIMITERS, key=lambda d: _merit(list(records(lines, d))))
-    rows = list(records(lines, delimiter))
+    guessed, text = delimiter is None, b"".join(lines)
+    delimiter, rows = _best_cut(text, delimiter or _DELIMITERS)
     if not rows:
         raise ValueError("the file is empty.")
     body = _body(rows)
@@ -72,25 +62,66 @@ def find_layout(lines: Sequence[str], delimiter: str | None, header_line: int | 
     header, data = _split(rows, body, header_line)
     if not data:
         raise ValueError("the file has a header but no rows.")
-    if guessed and width == 2 and delimiter in ", " and header is None and data != rows:
-        _refuse_split_numbers(data, delimiter)
-
-    names = None if header is None else _names(header, data, width, delimiter)
     first = data[0].line
-    unpadded = list(records(lines[first - 1 :], delimiter, padded=False))
-    return Layout(
-        delimiter=delimiter,
-        padded=delimiter == " " or _is_padded(unpadded),
-        header=names,
-        width=len(names) if names else max(len(row.cells) for row in (data[0], *body)),
-        skipped_lines=first - 1,
-        ignored_lines=[row.line for row in rows if row.line < first and row is not header],
+    above = [row for row in rows if row.line < first]
+    names = None if header is None else _names(header, width)
+    quoted = lines[first - 1].lstrip().startswith(b'"')
+    has_row_names = names is not None and _lacks_first_name(names, data, delimiter, quoted)
+    if guessed and width == 2 and delimiter in ", " and header is None and above:
+        _refuse_split_numbers(data, delimiter)
+    names = ["", *names] if names and has_row_names else names
+    width = max(len(names), min(width, len(data[0].cells))) if names else _usual_width(data)
+    n_used = _count_used(names, data, width)
+    unpadded = _records(b"".join(lines[first - 1 : first + 4]), Dialect(delimiter, padded=False))
+    return TextLayout(
+        dialect=Dialect(delimiter, padded=delimiter == " " or _is_padded(unpadded)),
+        header=names and names + [""] * (width - len(names)),
+        has_row_names=has_row_names,
+        width=width,
+        n_used_columns=n_used,
+        plain_columns=_plain_columns(_few(data), n_used, delimiter),
+        skipped_lines=above[-1].last_line if above else 0,
+        ignored_lines=[row.line for row in above if row is not header],
     )
+
+
+def _records(text: bytes, dialect: Dialect) -> list[Record]:
+    """The rows that are not wholly empty."""
+    if not text.strip():
+        return []
+    rows = parse_rows(text, 1, dialect, width=1)
+    firsts, lines = rows.columns[0].to_pylist(), rows.lines.tolist()
+    cells = ([first, *rows.surplus.get(i, [])] for i, first in enumerate(firsts))
+    return [
+        Record(line, following - 1, row)
+        for (line, following), row in zip(pairwise(lines), cells, strict=True)
+        if any(map(str.strip, row))
+    ]
+
+
+def _best_cut(text: bytes, delimiters: str) -> tuple[str, list[Record]]:
+    """The likeliest of these delimiters, and the rows as it cuts them."""
+    cuts, too_wide = {}, None
+    for delimiter in delimiters:
+        try:
+            if delimiter.encode() in text or delimiter == delimiters[0]:
+                cuts[delimiter] = _records(text, Dialect(delimiter, padded=True))
+        except TooWideError as error:  # Perhaps only the spaces in a long text.
+            too_wide = too_wide or error
+    merits = {delimiter: _merit(rows) for delimiter, rows in cuts.items()}
+    if too_wide and not any(any(merit[:3]) for merit in merits.values()):
+        raise too_wide
+    best = max(merits, key=merits.__getitem__)
+    return best, cuts[best]
+
+
+def _is_remark(record: Record) -> bool:
+    return len(record.cells) == 1 and record.cells[0].startswith(REMARKS)
 
 
 def _body(rows: list[Record]) -> list[Record]:
     """Rows that are taken to be data, whatever stands above them."""
-    rows = [row for row in rows if not is_remark(row)] or rows
+    rows = [row for row in rows if not _is_remark(row)] or rows
     return rows[len(rows) // 2 :]
 
 
@@ -122,7 +153,7 @@ def _is_word(cell: str) -> bool:
     return cell.strip().lower() not in MISSING and not is_number(cell)
 
 
-def _pick(row: Record, columns: list[int]) -> list[str]:
+def _pick(row: Record, columns: Sequence[int]) -> list[str]:
     return [row.cells[j].strip() if j < len(row.cells) else "" for j in columns]
 
 
@@ -172,7 +203,7 @@ def _find_header(rows: list[Record], body: list[Record], numeric: list[int]) -> 
         return rows[0]
     above: list[Record] = []
     for row in rows:
-        if is_remark(row) or 2 * len(row.filled) <= len(body[0].filled):
+        if _is_remark(row) or 2 * len(row.filled) <= len(body[0].filled):
             continue
         cells = _pick(row, numeric)
         n_numbers, n_words = sum(map(is_number, cells)), sum(map(_is_word, cells))
@@ -231,18 +262,53 @@ def _count_up(cells: list[str]) -> bool:
     return steps == {1} or (len(cells) >= 5 and len(steps) == 1 and min(steps) > 0)
 
 
-def _names(header: Record, data: list[Record], width: int, delimiter: str) -> list[str]:
+def _names(header: Record, width: int) -> list[str]:
     names = list(header.cells)
     if names[0] == "#" and len(names) > width:  # as numpy.savetxt writes a header
         del names[0]
     names[0] = names[0].removeprefix("# ")
     while len(names) > width and not names[-1].strip():
         names.pop()
-    if not any("".join(row.cells[len(names) :]).strip() for row in data):
-        return names + [""] * (width - len(names))
-    if len(names) == width - 1 and delimiter in "\t ":  # R gives its row names no heading
-        return ["", *names]
     return names
+
+
+def _lacks_first_name(names: list[str], data: list[Record], delimiter: str, quoted: bool) -> bool:
+    """Whether every row has one cell more than the header, because it starts with its own name."""
+    rows = [row.cells for row in data if not _is_remark(row)]
+    if {len(row) for row in rows} != {len(names) + 1} or not any(row[-1].strip() for row in rows):
+        return False
+    if delimiter in "\t " or quoted:
+        return True
+    firsts = [row[0] for row in rows]
+    # Between commas, the spare cell might also be the decimals of a number.
+    has_points = delimiter != "," or any("." in cell for row in rows for cell in row[1:])
+    are_names = all(map(_is_word, firsts)) or _count_up(firsts)
+    return has_points and are_names and len(set(firsts)) == len(firsts)
+
+
+def _count_used(names: list[str] | None, data: list[Record], width: int) -> int:
+    """A last column that has no name, and no cell in rows of the right length, is not used."""
+    even = [row.cells for row in data if len(row.cells) == width]
+    n_named = max((j + 1 for j, name in enumerate(names or []) if name.strip()), default=1)
+    if names and len(names) < width:  # Cells under no heading at all have strayed.
+        return len(names)
+    while width > n_named and not any(cells[width - 1].strip() for cells in even):
+        width -= 1
+    return width
+
+
+def _plain_columns(rows: list[Record], width: int, delimiter: str) -> list[int]:
+    columns = list(zip(*(_pick(row, range(width)) for row in rows), strict=True))
+    if any("," in cell and is_number(cell) for cells in columns for cell in cells):
+        return []
+    proofs = ([*marks_of(cell)] == ["."] for cells in columns for cell in cells)
+    if delimiter not in ", " and not any(proofs):
+        return []
+    return [
+        j
+        for j, cells in enumerate(columns)
+        if any(cells) and all(_PLAIN_NUMBER.fullmatch(c) or c in ("", "NA") for c in cells)
+    ]
 
 
 def _refuse_split_numbers(data: list[Record], delimiter: str) -> None:

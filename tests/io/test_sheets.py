@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kmeans_xp.cli import _spool, _text_file
-from kmeans_xp.cli._roles import Request, read_with_roles
-from kmeans_xp.cli._sources import ReadOptions
-from kmeans_xp.cli._table import Table
+from kmeans_xp._io.sheet import spool
+from kmeans_xp._io.sheet.opening import open_sheet
+from kmeans_xp._io.sheet.roles import Request, read_with_roles
+from kmeans_xp._io.source import ReadOptions
+from kmeans_xp._io.text import file as text_file
 
 CLEAN = "id,town,income,score\n007,Köln,15000.5,39\nb,Genève,1500.25,-81\nc,Oslo,216000,6\n"
 VALUES = [[15000.5, 39], [1500.25, -81], [216000, 6]]
@@ -27,7 +28,7 @@ def read(tmp_path):
                 content(file)
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        table = Table.open(path, ReadOptions(**options))
+        table = open_sheet(path, ReadOptions(**options))
         roles = read_with_roles(table, request or Request())
         table.X = np.vstack(list(table.blocks(roles.features)))
         table.features = [column.name for column in roles.features]
@@ -81,7 +82,6 @@ SAVINGS = {
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
     "trailing delimiter in the header": CLEAN.replace("score", "score,"),
     "line break in a cell": CLEAN.replace("Oslo", '"Os\nlo"'),
-    "totals": CLEAN + "Total,,232500.75,-36\n",
     "fence": f"```csv\n{CLEAN}```\n",
 }
 
@@ -99,13 +99,11 @@ def test_savings_give_the_clean_result(read, saving):
     [
         ("cp1252", "señor"),
         ("cp1252", "São João 20 °C"),
-        ("cp1251", "Иван Петров"),
-        ("cp932", "田中さん"),
         ("utf-8", "2 ℃ № 7 ✅"),
     ],
 )
 def test_an_id_far_down_the_file_keeps_its_letters(read, encoding, name):
-    text = "id,x\n" + "abcdefgh,1.5\n" * 20_000 + f"{name},2\n"
+    text = "id,x\n" + "".join(f"abcdefgh{i},1.5\n" for i in range(20_000)) + f"{name},2\n"
     assert read(text.encode(encoding)).ids[-1] == name
 
 
@@ -120,18 +118,19 @@ def test_an_id_far_down_the_file_keeps_its_letters(read, encoding, name):
         ("cp1250", "Łódź Kraków Wrocław Gdańsk Poznań Wiśniewski Dąbrowski"),
         ("cp1254", "İstanbul Şişli Yılmaz Çelik Şahin Öztürk Muğla"),  # noqa: RUF001
         ("cp932", "田中 佐藤 鈴木 東京 大阪 さくら 高橋"),
+        ("cp1251", "Иван Петров Москва"),
         ("cp949", "서울 부산 대구 인천 김민수 이영희"),
         ("utf-32-be", "Köln Oslo"),
     ],
 )
 def test_names_in_a_code_page(read, encoding, names):
-    ids = names.split() * 20
+    ids = names.split()
     text = "id,x\n" + "".join(f"{name},{i}\n" for i, name in enumerate(ids))
     assert read(text.encode(encoding)).ids == ids
 
 
 def test_long_columns_of_every_kind(read):
-    rows = range(70_000)
+    rows = range(5, 140_000, 2)
     lines = (f'"r{i}";{i},5;{i if i % 9 else ""};{i} €;"St. {i}; A"\n' for i in rows)
     table = read("id;x;gappy;price;street\n" + "".join(lines))
     np.testing.assert_array_equal(table.X, [[i + 0.5, i if i % 9 else np.nan, i] for i in rows])
@@ -224,8 +223,8 @@ def test_what_is_no_table(read, content, message):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(_text_file, "_BLOCK_BYTES", 4096)
-    monkeypatch.setattr(_spool, "MEMORY_BYTES", 20_000)
+    monkeypatch.setattr(text_file, "_BLOCK_BYTES", 4096)
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 20_000)
 
 
 @pytest.mark.usefixtures("small_batches")

@@ -10,24 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from kmeans_xp._io.arrow import as_floats, has_any_byte
+
 Cells = Any  # a pyarrow array of strings
 
-MISSING = (
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "<na>",
-    "nan",
-    "null",
-    "none",
-    "\\n",
-    "?",
-    ".",
-    "-",
-    "--",
-)
+_MISSING_WORDS = ("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none")
+MISSING = (*_MISSING_WORDS, "", "\\n", "?", ".", "-", "--")
 _MINUS = "\N{MINUS SIGN}\N{EN DASH}"
 
 
@@ -47,37 +35,29 @@ def _pattern(decimal: str) -> str:
 _PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
 _COMPILED = {decimal: re.compile(pattern) for decimal, pattern in _PATTERNS.items()}
 _TELLING_CELLS, _MANY_CELLS = 8, 5000
-_TO_FLOATS = pc.CastOptions.unsafe(pa.float64())
 
 
 def is_number(cell: str) -> bool:
     """Whether a cell is a number under either decimal mark."""
-    return any(_marks(cell))
+    return any(marks_of(cell))
 
 
-def _marks(cell: str) -> Iterator[str]:
+def marks_of(cell: str) -> Iterator[str]:
     """The decimal marks under which a cell is a number."""
     cell = unicodedata.normalize("NFKC", cell).strip()
     return (decimal for decimal, pattern in _COMPILED.items() if pattern.match(cell))
 
 
-def holds(cells: Cells, characters: bytes) -> bool:
-    """A quick test of the whole buffer: False means that no cell has any of `characters`."""
-    data = cells.buffers()[2]
-    text = b"" if data is None else data.to_pybytes()
-    return any(character in text for character in characters)
-
-
 def decimal_mark(cells: Cells) -> tuple[str | None, int | None]:
     """The decimal mark that `cells` prove, or else the first cell that two marks read apart."""
-    if not holds(cells, b".,"):
+    if not has_any_byte(cells, b".,"):
         return None, None
     # The first cells mostly tell, and sooner than Arrow could compile the patterns.
-    marks = [mark for cell in cells[:_TELLING_CELLS].to_pylist() for mark in _marks(cell or "")]
+    marks = [mark for cell in cells[:_TELLING_CELLS].to_pylist() for mark in marks_of(cell or "")]
     lead = marks.count(".") - marks.count(",")
     if abs(lead) < _TELLING_CELLS // 2:
         cells = _tidy(cells)
-        point, comma = (_mask(pc.match_substring_regex(cells, _PATTERNS[mark])) for mark in ".,")
+        point, comma = (as_mask(pc.match_substring_regex(cells, _PATTERNS[mark])) for mark in ".,")
         lead = int(point.sum()) - int(comma.sum())
     if lead:
         return ("." if lead > 0 else ","), None
@@ -89,7 +69,7 @@ def decimal_mark(cells: Cells) -> tuple[str | None, int | None]:
 def is_missing(cells: Cells, na: Sequence[str]) -> NDArray[np.bool_]:
     """Which cells are null, blank, a usual word for "missing", or one of `na`."""
     words = pa.array([*MISSING, *(word.strip().lower() for word in na), None], pa.string())
-    return _mask(pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), words))
+    return as_mask(pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), words))
 
 
 def parse(
@@ -103,27 +83,22 @@ def parse(
     if missing.any() and (values := _parse_plain(_only(cells, ~missing), decimal)) is not None:
         return values, no_text
     cells = _tidy(cells)
-    numeric = _mask(pc.match_substring_regex(cells, _PATTERNS[decimal])) & ~missing
+    numeric = as_mask(pc.match_substring_regex(cells, _PATTERNS[decimal])) & ~missing
     values = np.full(len(cells), np.nan)
     values[numeric] = _parse_formatted(cells.filter(numeric), decimal)
     return values, ~(numeric | missing)
 
 
-def floats(column: Any) -> NDArray[np.float64]:
-    """An Arrow column as float64, with NaN for null."""
-    return np.asarray(pc.cast(column, options=_TO_FLOATS).to_numpy(zero_copy_only=False))
-
-
 def _parse_plain(cells: Cells, decimal: str) -> NDArray[np.float64] | None:
     """The values, unless a cell is more than digits, a sign, a mark and an exponent."""
     if decimal == ",":
-        if holds(cells, b"."):
+        if has_any_byte(cells, b"."):
             return None
         cells = pc.replace_substring(cells, ",", ".")
     try:
         if len(cells) > _MANY_CELLS:  # Arrow words a complaint for every cell before it gives up
-            floats(cells[:_TELLING_CELLS])
-        return floats(cells)
+            as_floats(cells[:_TELLING_CELLS])
+        return as_floats(cells)
     except pa.ArrowInvalid:
         return None
 
@@ -137,10 +112,10 @@ def _parse_formatted(cells: Cells, decimal: str) -> NDArray[np.float64]:
     parts = pc.extract_regex(cells, _PATTERNS[decimal])
     before, digits, after = parts.flatten()
     digits = pc.replace_substring_regex(digits, rf"[^-+\deE{decimal}]", "")
-    values = floats(pc.replace_substring(digits, decimal, "."))
+    values = as_floats(pc.replace_substring(digits, decimal, "."))
     around = pc.binary_join_element_wise(before, after, "")
-    negative = _mask(pc.match_substring_regex(around, rf"[-{_MINUS}]|\(.*\)"))
-    percent = _mask(pc.match_substring(after, "%"))
+    negative = as_mask(pc.match_substring_regex(around, rf"[-{_MINUS}]|\(.*\)"))
+    percent = as_mask(pc.match_substring(after, "%"))
     return np.where(negative, -values, values) / np.where(percent, 100, 1)
 
 
@@ -151,5 +126,5 @@ def _tidy(cells: Cells) -> Cells:
     return pc.utf8_trim_whitespace(cells)
 
 
-def _mask(flags: Any) -> NDArray[np.bool_]:
+def as_mask(flags: Any) -> NDArray[np.bool_]:
     return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+
+from kmeans_xp._runtime.arrays import HostArray
 
 MEMORY_BYTES = 256 << 20
 
@@ -30,17 +31,12 @@ def spool(batches: Iterable[Any]) -> list[Any]:
     return kept
 
 
-def stack(blocks: Iterable[NDArray[np.float64]], shape: tuple[int, int]) -> NDArray[np.float64]:
-    """Join blocks of at most `shape` in all: in memory if that is small, else in a memory map."""
-    if 8 * shape[0] * shape[1] <= MEMORY_BYTES:
-        rows, filled = np.empty(shape), 0
-        for block in blocks:
-            rows[filled : filled + len(block)] = block
-            filled += len(block)
-        return rows[:filled]
+def stack(blocks: Iterable[HostArray], shape: tuple[int, int], dtype: str) -> HostArray:
+    """Join blocks of rows: in memory if they are small, and else in a memory map."""
+    if np.dtype(dtype).itemsize * shape[0] * shape[1] <= MEMORY_BYTES:
+        return np.concatenate(list(blocks), out=np.empty(shape, dtype))
     with tempfile.TemporaryFile() as file:
-        size = sum(file.write(np.ascontiguousarray(block).data) for block in blocks if len(block))
+        for block in blocks:
+            file.write(np.ascontiguousarray(block, dtype).data)
         file.flush()
-        if size == 0:
-            return np.empty((0, shape[1]))
-        return np.memmap(file, np.float64, "r").reshape(-1, shape[1])
+        return np.memmap(file, dtype, "r", shape=shape)

@@ -1,0 +1,47 @@
+"""A sheet's columns as the library takes them."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kmeans_xp._io.sheet.column import Column
+from kmeans_xp._io.sheet.sheet import Sheet
+from kmeans_xp._io.sheet.spool import stack
+from kmeans_xp._io.table import ArrayTable
+from kmeans_xp._runtime.arrays import HostArray
+
+
+class Features(ArrayTable):
+    """Columns of numbers. They carry their names, and the library's errors name their lines."""
+
+    files: list[Path]
+    left_out: dict[str, str]
+    """The reason for each of the file's other columns."""
+
+    def __init__(self, sheet: Sheet, columns: Sequence[Column], dtype: str | None = None) -> None:
+        source = sheet.source
+        single = all(column.position in source.single_precision for column in columns)
+        dtype = dtype or ("float32" if single else "float64")
+        super().__init__(
+            stack(sheet.blocks(columns), (sheet.n_rows, len(columns)), dtype), sheet.name
+        )
+        self.headings = [column.name for column in columns]
+        self.names = None if source.header is None else tuple(self.headings)
+        self._source, self._totals_row = source, sheet.totals_row
+        self._rows: Any = range(sheet.n_rows)
+
+    def part(self, values: HostArray, rows: HostArray) -> "Features":
+        """A table of `values`, which stand for these rows."""
+        part = copy.copy(self)
+        part.values, part.shape, part._rows = values, (len(rows), self.shape[1]), rows
+        return part
+
+    def locate(self, row: int, column: int | None = None) -> str:
+        row = int(self._rows[row])
+        if row == self._totals_row:
+            return f"{self._source.place(row)}, which holds the totals of the rows above"
+        return self._source.place(row) + super().locate(row, column).removeprefix(f"row {row}")
+
+    def __repr__(self) -> str:
+        return f"<scan of {self.name}: {self.shape[0]:,} x {self.shape[1]} {self.dtype}>"

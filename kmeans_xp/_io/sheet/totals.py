@@ -1,0 +1,35 @@
+"""Recognises a spreadsheet's last row of totals."""
+
+import re
+
+import numpy as np
+
+from kmeans_xp._runtime.arrays import HostArray
+
+_WORD = r"(sub)?total\w*|sum|summe|suma|somme|gesamt\w*|totaal|итого|合計|合计"
+_LABEL = re.compile(rf"\W*((grand|overall) )?({_WORD})( g\w+ral)?\W*", re.I)
+_MENTION = re.compile(rf"\b({_WORD})\b", re.I)
+_ROUNDING = 1e-3  # A total is worked out from more digits than the cells show.
+_FEWEST_ROWS_WITHOUT_LABEL = 10
+
+
+def holds_totals(row: HostArray, texts: list[str], above: list[HostArray]) -> bool:
+    """Whether a row, with these numbers and text cells, sums up the blocks of rows `above`.
+
+    The less its text says so, the more its numbers must: "The Sum of All Fears" is a film.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = sum(np.sum(block, axis=0, where=block == block) for block in above)
+        matches = np.isclose(row, sums, rtol=_ROUNDING, atol=0)
+    if not matches.any():
+        return False
+    # A flag that is set in just one other row equals its column's sum by chance.
+    n_terms = sum(np.count_nonzero(np.abs(block[:, matches]) > 0, axis=0) for block in above)
+    n_telling = np.count_nonzero((np.asarray(n_terms) >= 2) & (row[matches] != 0))
+    n_matches, n_numbers = np.count_nonzero(matches), np.count_nonzero(~np.isnan(row))
+    if any(map(_LABEL.fullmatch, texts)):  # Its other cells may be averages.
+        return bool(n_telling >= 1)
+    if any(map(_MENTION.search, texts)) and n_matches == n_numbers:
+        return bool(n_telling >= 1)
+    is_long = sum(map(len, above)) >= _FEWEST_ROWS_WITHOUT_LABEL
+    return bool(is_long and n_telling >= 2 and 4 * n_matches >= 3 * n_numbers)

@@ -1,0 +1,1 @@
+"""Delimited text: its encoding, layout, cells and numbers."""
