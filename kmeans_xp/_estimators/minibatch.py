@@ -1,6 +1,5 @@
 """The `MiniBatchKMeans` estimator."""
 
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,12 +8,13 @@ import numpy as np
 from kmeans_xp._arguments import Seed, as_generator, check_choice, check_integer, check_number
 from kmeans_xp._blocks.columns import column_means
 from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._blocks.survey import warn_of_blank_rows
 from kmeans_xp._estimators.model import Model
 from kmeans_xp._estimators.progress import check_verbose, progress_bar
 from kmeans_xp._estimators.protocol import also_sklearns
 from kmeans_xp._estimators.space import Space
 from kmeans_xp._estimators.starts import count_starts, draw_start
-from kmeans_xp._estimators.training import Training, open_training
+from kmeans_xp._estimators.training import Training, count_labels
 from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray, to_host
 from kmeans_xp._runtime.metric import Metric, find_metric
 from kmeans_xp._solver.batches import Draws
@@ -36,35 +36,39 @@ class MiniBatchKMeans(Model):
 
     Parameters
     ----------
-    n_clusters : int
-    metric : {"euclidean", "cosine"}
-    init : {"auto", "k-means++", "random", "gaussian"}, array, fitted model or callable
+    n_clusters : int, default=8
+        At most the number of rows.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        Under "cosine", a row of zeros shapes no centre and gets the label -1.
+    init : {"auto", "k-means++", "random", "gaussian"}, array, model or callable, default="auto"
         As for `KMeans`. "auto" is a short version of its search for a good optimum.
-    n_init : int or "auto"
+    n_init : int or "auto", default="auto"
         Starts to try, for a few steps on a sample; the best goes on. "auto" is 3 for "random" and
         callables, else 1.
-    max_iter : int
+    max_iter : int, default=100
         The most batches in `fit`, counted in passes over the table.
-    batch_size : int
+    batch_size : int, default=1024
         Rows per batch in `fit`, drawn by weight. A table that is no larger is its own batch.
-    tol : float
+    tol : float, default=0.0
         Stop when a batch moves the centres by less than this share of the inertia. 0 turns it off.
-    max_no_improvement : int or None
+    max_no_improvement : int or None, default=10
         Stop when the batches' smoothed inertia has not fallen for this many. None turns it off.
-    init_size : int, optional
-        Rows to draw the start from. The default is three batches. On a large table, "auto" goes
+    init_size : int or None, default=None
+        Rows to draw the start from. None means three batches. On a large table, "auto" goes
         on to settle its centres on up to a quarter of the rows.
-    reassignment_ratio : float
+    reassignment_ratio : float, default=0.01
         A centre with under this share of the heaviest one's weight is moved to split another
         cluster, if that is expected to lower the inertia.
-    compute_labels : bool
+    compute_labels : bool, default=True
         Label the rows at the end. If False, there is no `labels_`, and `inertia_` and
         `cluster_sizes_` are estimates from the batches.
-    random_state : int, Generator, RandomState or None
-    device : {None, "cpu", "cuda", "cuda:N", "auto"}
-    scale : {None, "standard", "auto"}
+    random_state : int, Generator, RandomState or None, default=None
+        What the start and the batches are drawn from. None follows `numpy.random.seed`.
+    device : {None, "cpu", "cuda", "cuda:N", "auto"}, default=None
+        Where to compute. None means where `X` lives.
+    scale : {None, "standard", "auto", "log"}, default=None
         As for `KMeans`. In a stream, the first batch fixes the scaling.
-    verbose : int
+    verbose : int, default=0
         Show a progress bar in `fit`, and say why it stopped.
 
     Attributes
@@ -85,6 +89,10 @@ class MiniBatchKMeans(Model):
     feature_means_ : NumPy array of shape (n_features,)
         An estimate, unless `fit` was the last call and labelled the rows.
 
+    References
+    ----------
+    Sculley, "Web-scale k-means clustering", WWW 2010.
+
     Examples
     --------
     >>> model = MiniBatchKMeans(2, init=[[0.0], [10.0]])
@@ -93,6 +101,8 @@ class MiniBatchKMeans(Model):
     >>> model.cluster_centers_.tolist()
     [[1.0], [11.0]]
     """
+
+    __module__ = "kmeans_xp"  # Pickles then name the public class.
 
     cluster_weights_: Array
     n_steps_: int
@@ -145,7 +155,7 @@ class MiniBatchKMeans(Model):
         """
         metric, random = self._check_parameters(), as_generator(self.random_state)
         n_starts = count_starts(self.init, self.n_init, random_starts=3)
-        with self._open(X, sample_weight, metric) as training:
+        with self._open_training(X, sample_weight, int(self.n_clusters), metric) as training:
             rows, draws = training.rows, Draws(training.rows, random)
             running = self._start(training, draws, n_starts, random)
             size = min(int(self.batch_size), rows.n_rows)
@@ -186,20 +196,19 @@ class MiniBatchKMeans(Model):
         if not self.__sklearn_is_fitted__():
             metric, random = self._check_parameters(), as_generator(self.random_state)
             n_starts = count_starts(self.init, self.n_init, random_starts=3)
-            with self._open(X, sample_weight, metric) as training:
+            with self._open_training(X, sample_weight, int(self.n_clusters), metric) as training:
                 running = self._start(training, Draws(training.rows, random), n_starts, random)
                 running = running._replace(weights=running.weights * 0)  # The batch counts once.
-                return self._step(training.rows, training.space, running, training.table.dtype)
+                return self._step(training, running, training.table.dtype)
         space, centers = self._space(), self.cluster_centers_
-        opened = space.open(X, centers, sample_weight, many_passes=True, n_calls=self.n_steps_ + 1)
-        with opened as (rows, points):
-            put, wide = rows.plan.device.put, rows.plan.device.wide
-            means = put(points, wide) + put(self._remainders, wide)
+        with space.survey(X, centers, sample_weight, n_calls=self.n_steps_ + 1) as seen:
+            warn_of_blank_rows(seen.n_blank, seen.table, seen.metric)
+            training, plan = Training(seen.table, seen.rows, space, seen.n_blank), seen.rows.plan
+            put, wide = plan.device.put, plan.device.wide
+            means = put(training.to_points(centers), wide) + put(self._remainders, wide)
             running = Running(means, put(self.cluster_weights_, wide), self.n_steps_)
             single = ArrayDevice.of(centers).float_name(centers) == "float32"
-            return self._step(
-                rows, space, running, "float32" if single else rows.plan.home.wide_name
-            )
+            return self._step(training, running, "float32" if single else plan.home.wide_name)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit, and return the labels of `X`."""
@@ -227,12 +236,6 @@ class MiniBatchKMeans(Model):
                 "KMeans finds them exactly, on files and Dask arrays too."
             )
         return metric
-
-    def _open(self, X: Any, weights: Any, metric: Metric) -> AbstractContextManager[Training]:
-        options = {"scale": self.scale, "device": self.device}
-        return open_training(
-            X, weights, int(self.n_clusters), metric, owner=type(self).__name__, **options
-        )
 
     def _sample_size(self, n_rows: int) -> int:
         n_clusters, size = int(self.n_clusters), self.init_size
@@ -272,18 +275,22 @@ class MiniBatchKMeans(Model):
         device = rows.plan.device
         return Running(device.put(starts[0], device.wide), device.full(n_clusters, 0, device.wide))
 
-    def _step(self, rows: Rows, space: Space, running: Running, dtype: str) -> Self:
+    def _step(self, training: Training, running: Running, dtype: str) -> Self:
+        rows, space = training.rows, training.space
         batch = Batch(rows, space.metric, running)
         running = batch.absorb(self.reassignment_ratio)
         results = _resumable(rows, space, running, dtype)
         if self.compute_labels:
             points = space.to_points(rows.plan, results["cluster_centers_"], rows.dtype)
             labels, sizes, inertia = batch.relabel(points)
+            labels = training.mask(labels)
+            sizes = count_labels(rows, labels, sizes.shape[0]) if training.n_blank else sizes
             results["labels_"] = rows.join(labels)
         else:
             sizes, inertia = batch.stats.sizes, space.metric.objective(batch.cost())
         results |= _describe(rows, sizes, inertia)
-        means, n_iter = _estimate_means(rows, space, running), getattr(self, "n_iter_", 0)
+        is_blank, n_iter = training.n_blank == rows.n_rows, getattr(self, "n_iter_", 0)
+        means = self.feature_means_ if is_blank else _estimate_means(rows, space, running)
         return self._store(space, means, n_iter_=n_iter, converged_=False, **results)
 
     def _report(self, stop: Stop, n_steps: int) -> None:

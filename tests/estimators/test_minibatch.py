@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_xp import KMeans, MiniBatchKMeans, config_context, load
-from kmeans_xp.exceptions import ConvergenceWarning
+from kmeans_xp.exceptions import BlankRowsWarning, ConvergenceWarning
 from tests import oracle
 
 X = oracle.blobs(4000, 5, 6)
@@ -217,3 +217,15 @@ def test_running_out_of_batches_warns_unless_that_was_asked_for():
 def test_bad_parameters_are_named(bad, method):
     with pytest.raises(ValueError, match=next(iter(bad))):
         getattr(MiniBatchKMeans(**bad), method)(X)
+
+
+@pytest.mark.parametrize("n_blank", [3, 100])
+def test_a_stream_leaves_out_rows_with_no_direction(backend, n_blank):
+    batch = np.where(np.arange(100)[:, None] < n_blank, 0, X[200:300])
+    model = MiniBatchKMeans(4, metric="cosine", random_state=0).partial_fit(backend.array(X[:200]))
+    with pytest.warns(BlankRowsWarning):
+        model.partial_fit(backend.array(batch))
+    assert_array_equal(backend.host(model.labels_) < 0, ~batch.any(axis=1))
+    assert backend.host(model.cluster_sizes_).sum() == 100 - n_blank
+    assert backend.host(model.cluster_weights_).sum() == pytest.approx(300 - n_blank)
+    assert np.isfinite(model.feature_means_).all()
