@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-NEEDED = ("array_api_compat", "cupy", "narwhals", "numba", "pandas", "pytest", "triton")
+NEEDED = ("array_api_compat", "cupy", "narwhals", "numba", "flashlib", "pandas", "pytest", "triton")
 # Most of the time goes on compiling, for which CuPy and Triton use one core a process.
 MOST_WORKERS = 12
 
@@ -46,7 +46,9 @@ def main():
 
 
 def run(module, *arguments):
-    start, environment = time.perf_counter(), os.environ | {"PYTHONUNBUFFERED": "1"}
+    # JAX would otherwise take most of the GPU's memory in every process.
+    settings = {"PYTHONUNBUFFERED": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    start, environment = time.perf_counter(), os.environ | settings
     status = subprocess.call([sys.executable, "-m", module, *arguments], cwd=ROOT, env=environment)
     verdict = "FAILED" if status else "passed"
     return f"{module} {verdict} in {time.perf_counter() - start:.0f} s", status

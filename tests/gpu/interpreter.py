@@ -48,10 +48,14 @@ def install():
     assert "triton" not in sys.modules, "the interpreter needs a process of its own"
     patch = pytest.MonkeyPatch()
     patch.setenv("TRITON_INTERPRET", "1")
-    from kmeans_xp._kernels.triton import launch
+    from kmeans_xp._kernels.triton import launch, points, screen, sums
 
     stand_in_for_a_gpu(patch)
     patch.setattr(launch, "_load", Interpreter(patch).load)
+    # The interpreter's time goes by the program, so these take larger tiles than on a GPU.
+    patch.setattr(sums, "_TILE_CELLS", 2**14)
+    for module in (points, screen):
+        patch.setattr(module, "EMBED_ROWS", 16)
     for name in ("empty", "empty_like"):
         patch.setattr(strict, name, _with_rubbish(getattr(strict, name)))
     return DEVICE

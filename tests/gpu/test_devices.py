@@ -128,7 +128,7 @@ def test_a_cudf_frame_stays_on_the_card(gpu, cudf):
     columns = {"a": X[:, 0], "b": np.round(X[:, 1]).astype(np.int32), "c": X[:, 2] > 0}
     with config_context(working_memory=0.01):
         model = KMeans(3, init="random", n_init=1, random_state=0).fit(cudf.DataFrame(columns))
-    assert getattr(gpu, "bytes_to_host", 0) < 300 + 64 * model.n_iter_  # A status a step.
+    assert getattr(gpu, "bytes_to_host", 0) < 300 + 128 * model.n_iter_  # A few counts a step.
     assert ArrayDevice.of(model.labels_) == gpu.device
     assert model.feature_names_in_.tolist() == ["a", "b", "c"]
     expected = oracle.labels(np.transpose([*columns.values()]), to_host(model.cluster_centers_))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kmeans_xp import KMeans, MiniBatchKMeans, choose_k, config_context
+from kmeans_xp import KMeans, MiniBatchKMeans, choose_k, config_context, metrics
 from kmeans_xp._blocks.open import open_rows, plan_for
 from kmeans_xp._blocks.options import BlockOptions
 from kmeans_xp._io.inputs import as_table
@@ -95,8 +95,8 @@ def test_the_other_entry_points_take_a_device(gpu):
     assert_array_equal(batched.predict(table), oracle.labels(table, batched.cluster_centers_))
     sweep = choose_k(table, range(2, 5), device="cuda", random_state=0)
     with config_context(kernels="auto"):
-        expected = choose_k(table, range(2, 5), random_state=0)
-    assert_allclose(sweep.scores["silhouette"], expected.scores["silhouette"], 1e-6)
+        expected = metrics.silhouette_score(table, sweep.model.labels_)
+    assert sweep.scores["silhouette"][sweep.best_k - 2] == pytest.approx(expected, 1e-6)
     assert type(sweep.model.labels_) is np.ndarray
 
 

@@ -9,10 +9,17 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_xp import KMeans, config_context
-from kmeans_xp._kernels.portable.assignment import Centers, assign_rows, exact_labels, nearest
+from kmeans_xp._kernels.portable.assignment import (
+    Centers,
+    Changes,
+    assign_rows,
+    exact_labels,
+    nearest,
+)
 from kmeans_xp._kernels.portable.distances import PIECE, distances, trial_costs, two_nearest
 from kmeans_xp._kernels.portable.magnitude import largest_magnitude
-from kmeans_xp._kernels.portable.sums import cluster_stats, label_sums, own_costs
+from kmeans_xp._kernels.portable.sums import ClusterStats, cluster_stats, label_sums, own_costs
+from kmeans_xp._kernels.portable.update import Momentum, RunningStats, update_centers
 from kmeans_xp._runtime.arrays import HOST, to_host
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import find_metric
@@ -76,10 +83,27 @@ class Case:
         assert (np.abs(to_host(found) - expected) <= allowed).all()
 
 
+# The twins that each test must have run, wherever kernels are asked for.
+TWINS = {
+    "test_nearest": {"nearest"},
+    "test_assignment_follows_moving_centers": {"assign_rows"},
+    "test_update_centers": {"update_centers"},
+    "test_cluster_stats_and_own_costs": {"cluster_stats", "own_costs"},
+    "test_distances_and_two_nearest": {"distances", "two_nearest"},
+    "test_trial_costs": {"trial_costs"},
+    "test_largest_magnitude": {"largest_magnitude"},
+    "test_label_sums": {"label_sums"},
+}
+
+
 @pytest.fixture
-def plan(backend):
+def plan(request, backend):
     with config_context(working_memory=16), make_plan(backend.device, 2**40) as made:
         yield made
+    if backend.kernels == "fused":
+        assert made.twins_run >= TWINS.get(request.node.originalname, set())
+    else:
+        assert not made.twins_run
 
 
 @pytest.fixture(params=["float32", "float64"])
@@ -113,6 +137,50 @@ def test_assignment_follows_moving_centers(cases):
             moves = random.normal(size=centers.shape) * (random.random((len(centers), 1)) < 0.4)
             moved = (centers + stride * moves).astype(centers.dtype)
             centers, before = moved, labels
+
+
+@pytest.mark.parametrize("momentum", [None, Momentum(0.4, 0.2)])
+def test_update_centers(cases, momentum):
+    for case in cases[len(KINDS) : 4 * len(KINDS) : 3]:
+        plan, metric, put, k = case.plan, case.metric, case.put, len(case.centers)
+        labels = (np.arange(len(case.X)) % (k - 1)).astype(np.int32)  # The last cluster is empty.
+        centers, points = Centers.start(plan, metric, put(case.centers)), case.embed(case.centers)
+        running = RunningStats.empty(plan, centers.points)
+        stats = cluster_stats.__wrapped__(plan, case.block, metric, centers.points, put(labels))
+        changes, weighted = Changes(stats, put(np.array([7]))), case.weights is not None
+        update = update_centers(plan, metric, centers, running, changes, weighted, momentum)
+
+        members = (labels == np.arange(k - 1)[:, None]) * (case.weights if weighted else 1)
+        offsets = case.embed(case.X) - points[labels]
+        shifts = members @ offsets / members.sum(axis=1)[:, None]
+        means, rtol = points[:-1] + shifts, 10 * case.sum_rtol
+        assert_allclose(to_host(update.means)[:-1], means, rtol, rtol)
+        targets = case.embed(means)
+        expected = targets + (0.6 * (targets - points[:-1]) if momentum else 0)
+        values, following, movement = map(to_host, update.next_centers)
+        assert values.dtype == case.X.dtype
+        assert_allclose(values, np.r_[expected, case.centers[-1:]], case.rtol, case.rtol)
+        assert_allclose(following, case.embed(values), rtol, rtol)
+        order = 2 if metric.squared else 1
+        assert_allclose(movement, np.linalg.norm(following - points, order, axis=1), rtol, rtol)
+        assert update.status[:3] == (7, 1, k - 1)
+        if metric.squared and not update.status.n_inaccurate:
+            costs = members @ (offsets**2).sum(axis=1)
+            assert_allclose(to_host(update.costs)[:-1], costs, rtol)
+            spread = members.sum(axis=0) @ ((offsets - shifts[labels]) ** 2).sum(axis=1)
+            assert_allclose(update.status[4:], [costs.sum(), spread], 1000 * rtol)
+
+
+def test_an_update_asks_for_a_recount_once_a_far_row_has_left(plan):
+    put, metric = plan.device.put, find_metric("euclidean")
+    centers = Centers.start(plan, metric, put(np.zeros((1, 1))))
+    running, flags = RunningStats.empty(plan, centers.points), []
+    for change in ([1e6, 3, 3, 1e12 + 2], [-1e6, -1, -1, -1e12]):
+        changes = Changes(ClusterStats(put(np.array([change]))), put(np.array([1])))
+        update = update_centers(plan, metric, centers, running, changes, False, None)
+        running = update.running
+        flags.append(update.status.n_inaccurate)
+    assert flags == [0, 1]
 
 
 def test_cluster_stats_and_own_costs(cases):
