@@ -16,7 +16,7 @@ Twins: TypeAlias = Mapping[Callable[..., Any], Callable[..., Any]]
 
 @cache
 def twins_of(kernels: str) -> Twins:
-    """The registry of "numba" or "triton". It is imported late, since it loads the compiler."""
+    """The registry in a folder of `_kernels`. It is imported late, since it loads the compiler."""
     twins: Twins = import_module(f"kmeans_xp._kernels.{kernels}.twins").TWINS
     return twins
 
@@ -52,3 +52,24 @@ def _registry(kernels: str, arguments: tuple[Any, ...]) -> Twins:
         if getattr(argument, "missing", False):
             return twins_for_missing(kernels)
     return twins_of(kernels)
+
+
+def host_primitive(
+    portable: Callable[Concatenate[Plan, P], R],
+) -> Callable[Concatenate[Plan, P], R]:
+    """Like `primitive`, for a definition that takes NumPy arrays whatever the plan's device.
+
+    One in `_kernels/<folder>` must have a twin in `_kernels/numba/<folder>`, which runs under any
+    kernels.
+    """
+    folder = portable.__module__.split(".")[-2]
+
+    @wraps(portable)
+    def dispatch(plan: Plan, /, *arguments: Any, **options: Any) -> R:
+        if plan.kernels is None:
+            return portable(plan, *arguments, **options)
+        plan.twins_run.add(portable.__name__)
+        twin: Callable[..., R] = twins_of(f"numba.{folder}")[dispatch]
+        return twin(plan, *arguments, **options)
+
+    return dispatch

@@ -1,0 +1,243 @@
+"""The cheapest assignment within size limits.
+
+Each cluster has a price, and a row goes where its cost plus the price is least. The prices carry
+over from step to step, so that sizes are nearly right at once and only rows near a boundary are
+contested. A flow among those settles the rest exactly.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeans_xp._blocks.local import LocalRows
+from kmeans_xp._blocks.rows import PerBlock, Rows
+from kmeans_xp._kernels.limits.flow import cheapest_flow
+from kmeans_xp._kernels.limits.options import Options, list_options, weighted_costs
+from kmeans_xp._kernels.portable.assignment import Assignment, Centers, Changes, nearest, relabelled
+from kmeans_xp._kernels.portable.distances import distances
+from kmeans_xp._kernels.portable.magnitude import blank_rows
+from kmeans_xp._kernels.portable.sums import own_costs
+from kmeans_xp._runtime.arrays import Array, HostArray, to_host
+from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.metric import Metric
+from kmeans_xp._runtime.plan import Plan
+from kmeans_xp._solver.limits.sizes import SizeLimits
+from kmeans_xp._solver.sampling import stratified
+
+# Options listed for each row that is expected to move. Paths have several steps, and prices move
+# further at some boundaries than at others; too few options cost another pass.
+_OPTIONS_PER_PATH = 16
+# Up to one option for this many rows costs little beside the pass that lists them.
+_ROWS_PER_OPTION = 8
+_OPTION_BYTES = 128
+# Rough prices come from one row in this many.
+_THINNING = 8
+# A row of weight 0 still takes a place. At this share of the least weight it yields to every other
+# row, and goes to a near cluster rather than to any.
+_TOKEN_WEIGHT = 2.0**-40
+
+
+class _Chunk(NamedTuple):
+    start: int
+    distances: HostArray
+    weights: HostArray
+    """Positive, except for blank rows."""
+
+
+class _Listing(NamedTuple):
+    labels: HostArray
+    options: Options
+    floors: HostArray
+
+
+class LimitedAssigner:
+    """An `Assigner` for one fit. Given a sample of the rows, it scales the limits to suit."""
+
+    def __init__(self, limits: SizeLimits, n_clusters: int) -> None:
+        self.limits = limits
+        self.prices = np.zeros(n_clusters)
+        """Those of the last assignment. They speed up the next, and decide nothing but ties."""
+        self._n_paths = 0
+
+    def __call__(
+        self,
+        rows: Rows,
+        metric: Metric,
+        centers: Centers,
+        anchors: Array,
+        before: PerBlock[Assignment] | None,
+    ) -> tuple[PerBlock[Assignment], Changes]:
+        if before is None:
+            self._n_paths = rows.n_rows // _THINNING
+        points = rows.plan.device.put(centers.values, rows.plan.device.wide)
+        labels = (
+            None if self.prices.any() else self.nearest_if_allowed(rows, metric, centers.values)
+        )
+        is_nearest = labels is not None
+        if labels is None:
+            labels = self._cheapest(rows, metric, points)
+        if not is_nearest and not self.prices.any():
+            # The limits have ceased to bind, so ties go as they do in `predict`.
+            unbound = self.nearest_if_allowed(rows, metric, centers.values)
+            labels, is_nearest = (labels, False) if unbound is None else (unbound, True)
+        after = rows.split(labels)
+        if before is None:
+            assignments, changes = rows.update(partial(_relabel, metric, anchors), after)
+            return assignments, reduce(Changes.join, changes)
+        earlier = [assignment.labels for assignment in before]
+        if not is_nearest and not _gains(rows, metric, points, earlier, after):
+            after = earlier  # Or else tied rows could change places for ever.
+        assignments, changes = rows.update(partial(_relabel, metric, anchors), after, earlier)
+        return assignments, reduce(Changes.join, changes)
+
+    def nearest_if_allowed(self, rows: Rows, metric: Metric, centers: Array) -> HostArray | None:
+        """The nearest centres, if their clusters keep to the limits."""
+
+        def of_block(plan: Plan, block: Block) -> tuple[HostArray, HostArray]:
+            labels = to_host(nearest(plan, block.values, metric, centers))
+            return labels, labels if block.weights is None else labels[
+                _weights(plan, block, metric) > 0
+            ]
+
+        labels, counted = (np.concatenate(part) for part in zip(*rows.map(of_block), strict=True))
+        sizes = np.bincount(counted, minlength=len(self.prices))
+        least, most = self.limits.scaled_to(len(counted))
+        return labels if least <= sizes.min() and sizes.max() <= most else None
+
+    def _cheapest(self, rows: Rows, metric: Metric, points: Array) -> HostArray:
+        n_rows, n_clusters = rows.n_rows, len(self.prices)
+        n_paths, n_rough_paths = self._n_paths, 0
+        # The prices of a sample leave about this many rows to move.
+        sampling_error = math.isqrt(_THINNING * n_rows * n_clusters) // 2
+        if n_paths > 3 * sampling_error:
+            self._n_paths //= _THINNING
+            self._cheapest(_thinned(rows, _THINNING), metric, points)
+            n_paths, n_rough_paths = sampling_error, _THINNING * self._n_paths
+        affordable = max(rows.plan.budget // _OPTION_BYTES, 8 * n_clusters)
+        wanted = max(n_rows // _ROWS_PER_OPTION, _OPTIONS_PER_PATH * (n_paths + n_clusters))
+        wanted, self._n_paths = min(wanted, affordable), n_rough_paths
+        probe = _thinned(rows, max(1, min(64, n_rows // 256)))
+        probed = [
+            each for part in probe.map(partial(_list_chunks, metric, points)) for each in part
+        ]
+        while True:
+            reach = self._reach(probed, metric, wanted / n_rows)
+            labels, options, floors = self._listing(rows, metric, points, reach)
+            limits = self.limits.scaled_to(int(np.count_nonzero(labels >= 0)))
+            flow = cheapest_flow(rows.plan, labels, options, floors, self.prices, limits)
+            self.prices, self._n_paths = flow.prices, max(self._n_paths, flow.n_paths)
+            if flow.is_exact:
+                labels[flow.rows] = flow.labels
+                return np.maximum(labels, 0)
+            # Growing slowly even past the budget makes sure of an end.
+            more = max(2 * wanted, _OPTIONS_PER_PATH // 2 * flow.n_paths)
+            wanted = max(min(more, affordable), wanted + wanted // 8)
+
+    def _reach(self, probed: list[_Chunk], metric: Metric, per_row: float) -> float:
+        """The extra cost within which a row has `per_row` other options, on average."""
+        if per_row >= len(self.prices) - 1:
+            return math.inf
+        extras, n_rows = [], 0
+        for _, found, weights in probed:
+            priced = weighted_costs(found, _squares(metric), weights) + self.prices
+            extras.append((priced - priced.min(axis=1, keepdims=True))[weights > 0].ravel())
+            n_rows += np.count_nonzero(weights)
+        rank = int(n_rows * (1 + per_row))
+        return float(np.partition(np.concatenate(extras), rank)[rank]) if n_rows else math.inf
+
+    def _listing(self, rows: Rows, metric: Metric, points: Array, reach: float) -> _Listing:
+        floors = np.full((len(self.prices),) * 2, np.inf)
+
+        def of_block(plan: Plan, block: Block) -> list[tuple[HostArray, ...]]:
+            parts = []
+            for start, found, weights in _chunks(plan, block, metric, points):
+                labels, (numbers, clusters, costs) = list_options(
+                    plan, found, _squares(metric), weights, self.prices, reach, floors
+                )
+                parts.append((labels, numbers + start, clusters, costs))
+            return parts
+
+        parts = [part for found in rows.map(of_block) for part in found]
+        labels, *options = (np.concatenate(each) for each in zip(*parts, strict=True))
+        return _Listing(labels, Options(*options), floors)
+
+
+def _squares(metric: Metric) -> bool:
+    """Whether costs are the squares of distances, rather than in proportion to them."""
+    return metric.squared and not metric.unit
+
+
+def _thinned(rows: Rows, stride: int) -> Rows:
+    """One row of every `stride`, or fewer to fit the budget; the same ones at each call."""
+    count = min(rows.n_rows // stride, max(256, rows.plan.budget // (32 * rows.n_features)))
+    return uniform_sample(rows, count, np.random.default_rng(0))
+
+
+def uniform_sample(rows: Rows, count: int, random: np.random.Generator) -> Rows:
+    """Rows with their own weights. Each stands for as many rows as any other, as sizes need."""
+    if count >= rows.n_rows:
+        return rows
+    numbers = (stratified(count, random) * rows.n_rows).astype(np.int64)
+    return LocalRows.of_block(rows.plan, rows.take(numbers.clip(0, rows.n_rows - 1)))
+
+
+def _chunks(plan: Plan, block: Block, metric: Metric, points: Array) -> Iterator[_Chunk]:
+    """The block's wide distances to the points, on the host."""
+    n_rows, (n_clusters, n_features) = block.values.shape[0], points.shape
+    weights = _weights(plan, block, metric)
+    step = max(1, plan.block_bytes // (16 * (n_clusters + n_features)))
+    for first in range(0, n_rows, step):
+        some = slice(first, min(first + step, n_rows))
+        values = plan.device.put(block.cut(some).values, plan.device.wide)
+        found = to_host(distances(plan, values, metric, points))
+        yield _Chunk(block.start + first, np.ascontiguousarray(found, np.float64), weights[some])
+
+
+def _list_chunks(metric: Metric, points: Array, plan: Plan, block: Block) -> list[_Chunk]:
+    return list(_chunks(plan, block, metric, points))
+
+
+def _weights(plan: Plan, block: Block, metric: Metric) -> HostArray:
+    if block.weights is None:
+        return np.ones(block.values.shape[0])
+    weights = to_host(block.weights).astype(np.float64)
+    if not weights.all():
+        token = _TOKEN_WEIGHT * weights.min(where=weights > 0, initial=weights.max()) or 1e-150
+        weights[weights == 0] = token
+        if metric.unit or metric.missing:
+            weights[to_host(blank_rows(plan, block.values, metric))] = 0
+    return weights
+
+
+def _gains(
+    rows: Rows, metric: Metric, points: Array, before: PerBlock[Array], after: PerBlock[Array]
+) -> bool:
+    """Whether the labels `after` cost less than those `before`, beyond rounding."""
+
+    def of_block(plan: Plan, block: Block, old: Array, new: Array) -> HostArray:
+        totals, moved = np.zeros(2), plan.xp.nonzero(old != new)[0]
+        step = max(1, plan.block_bytes // (8 * block.values.shape[1]))
+        for first in range(0, moved.shape[0], step):
+            some = moved[first : min(first + step, moved.shape[0])]
+            part = block.take(plan.device, some)
+            for side, labels in enumerate((old, new)):
+                costs = own_costs(plan, part.values, metric, points, plan.xp.take(labels, some))
+                totals[side] += to_host(costs) @ _weights(plan, part, metric)
+        return totals
+
+    old_cost, new_cost = np.sum(rows.map(of_block, before, after), axis=0)
+    return bool(new_cost < old_cost * (1 - 16 * np.finfo(rows.plan.device.wide_name).eps))
+
+
+def _relabel(
+    metric: Metric,
+    anchors: Array,
+    plan: Plan,
+    block: Block,
+    after: Array,
+    before: Array | None = None,
+) -> tuple[Assignment, Changes]:
+    return Assignment(after), relabelled(plan, block, metric, anchors, before, after)
