@@ -1,10 +1,12 @@
 """Small inputs that other k-means libraries get wrong, with the right values."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from kmeans_xp import KMeans, choose_k, kmeans_plusplus
+from kmeans_xp import KMeans, choose_k, config_context, kmeans_plusplus
 from kmeans_xp._blocks.open import open_rows
 from kmeans_xp._blocks.options import BlockOptions
 from kmeans_xp._io.inputs import as_table
@@ -240,3 +242,30 @@ def test_blobs_in_many_columns_are_split(n_rows, n_features, k):
         sweep = choose_k(X, range(2, k + 2), silhouette=None, random_state=seed)
         for model in (sweep.models[k], KMeans(k, random_state=seed).fit(X)):
             assert len(set(zip(truth, model.labels_, strict=True))) == len(set(model.labels_)) == k
+
+
+@pytest.mark.parametrize(("n_rows", "n_features"), [(3, 1), (2000, 6)])
+def test_a_distance_whose_square_underflows(backend, n_rows, n_features):
+    X = np.zeros((n_rows, n_features), np.float32)
+    X[:3, 0] = 2e-22, 1e-12, 3e-30
+    start = backend.array(np.outer([0, 1e-12], np.eye(n_features)[0]), np.float32)
+    model = KMeans(2, init=start).fit(start)
+    expected = oracle.distances(X, backend.host(start))
+    assert_allclose(backend.host(model.transform(backend.array(X))), expected, 1e-6)
+    backend.need_float64()
+    own = backend.host(model.predict(backend.array(X), return_distance=True)[1])
+    assert_allclose(own, expected.min(axis=1), 1e-6)
+
+
+@pytest.mark.parametrize("kernels", ["portable", "fused"])
+def test_medians_of_a_wide_table_keep_to_the_budget(kernels):
+    X, model = oracle.blobs(100, 6000, 3), KMeans(3, metric="manhattan", random_state=0)
+    with config_context(kernels=kernels, working_memory=8):
+        model.fit(X)
+        tracemalloc.start()
+        model.fit(X)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 8 * 2**20
+    medians = [np.median(X[model.labels_ == cluster], axis=0) for cluster in range(3)]
+    assert_array_equal(model.cluster_centers_, medians)

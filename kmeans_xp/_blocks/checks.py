@@ -14,6 +14,7 @@ from kmeans_xp._kernels.portable.assignment import UnmeasurableError
 from kmeans_xp._kernels.portable.distances import two_nearest
 from kmeans_xp._kernels.portable.magnitude import blank_rows, largest_magnitude, observed_extent
 from kmeans_xp._runtime.arrays import Array, ArrayDevice, to_host
+from kmeans_xp._runtime.memory import floats
 from kmeans_xp._runtime.metric import COSINE, EUCLIDEAN
 from kmeans_xp._runtime.plan import Plan
 
@@ -132,7 +133,7 @@ def _first(plan: Plan, values: Array, test: Any) -> int:
             return -1
         return int(rows.start * math.prod(marks.shape[1:]) + np.argmax(to_host(marks)))
 
-    found = plan.chunks(of_chunk, values.shape[0], 16 * values.shape[1])
+    found = plan.chunks(of_chunk, values.shape[0], floats(values.shape[1], copies=2))
     return next((index for index in found if index >= 0), -1)
 
 

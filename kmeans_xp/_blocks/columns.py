@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._kernels.portable.anchors import count_about_means
+from kmeans_xp._kernels.portable.distances import split_missing
 from kmeans_xp._kernels.portable.sums import cluster_stats
 from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray, to_host
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import floats
 from kmeans_xp._runtime.metric import EUCLIDEAN
 from kmeans_xp._runtime.plan import Plan
 
@@ -55,18 +58,14 @@ def column_means(rows: Rows) -> HostArray:
 
 
 def _block_means(missing: bool, plan: Plan, block: Block) -> Moments:
-    xp, anchor = plan.xp, _heaviest_row(plan, block)
-    anchor = xp.where(xp.isnan(anchor), 0.0, anchor)
-    labels = plan.device.full(block.values.shape[0], 0, xp.int32)
-    stats = cluster_stats(plan, block, replace(EUCLIDEAN, missing=missing), anchor[None, :], labels)
-    means = anchor + stats.shifts(xp)[0, :]
-    return Moments.of(stats.column_weights[0, :], means, xp.zeros_like(means))
-
-
-def _heaviest_row(plan: Plan, block: Block) -> Array:
-    """Measuring from a row that counts loses no digits, and keeps a constant column exact."""
-    row = 0 if block.weights is None else int(plan.xp.argmax(block.weights))
-    return plan.device.put(block.values[row, :], plan.device.wide)
+    (n_rows, n_features), device = block.values.shape, plan.device
+    labels, metric = device.full(n_rows, 0, plan.xp.int32), replace(EUCLIDEAN, missing=missing)
+    origin = device.full((1, n_features), 0, device.wide)
+    found = count_about_means(
+        plan, lambda at: cluster_stats(plan, block, metric, at, labels), origin
+    )
+    means = found.means[0, :]
+    return Moments.of(found.stats.column_weights[0, :], means, plan.xp.zeros_like(means))
 
 
 def _block_moments(transform: Transform | None, plan: Plan, block: Block) -> Moments:
@@ -77,32 +76,23 @@ def _block_moments(transform: Transform | None, plan: Plan, block: Block) -> Mom
         values = device.put(values, device.wide)
         values = values if transform is None else transform(device, values)
         weights = device.full(values.shape[0], 1, device.wide) if weights is None else weights
-        if xp.any(is_missing := xp.isnan(values)):
-            return _observed_moments(plan, values, weights, is_missing)
-        weight = xp.sum(weights, keepdims=True)
-        anchor = _heaviest_row(plan, Block(values, weights))
-        offsets = values - anchor
-        shift = weights @ offsets / xp.where(weight > 0, weight, 1.0)
-        offsets -= shift
-        offsets *= offsets
-        return Moments.of(weight, anchor + shift, weights @ offsets)
+        return _chunk_moments(xp, values, weights)
 
     n_rows, n_features = block.values.shape
-    row_bytes = (40 if transform is None else 128) * n_features
+    row_bytes = floats(n_features, copies=5 if transform is None else 16)
     return reduce(Moments.join, plan.chunks(of_chunk, n_rows, row_bytes))
 
 
-def _observed_moments(plan: Plan, values: Array, weights: Array, is_missing: Array) -> Moments:
-    xp = plan.xp
-    observed = xp.astype(~is_missing, values.dtype)
-    totals = weights @ observed
+def _chunk_moments(xp: Any, values: Array, weights: Array) -> Moments:
+    observed, totals = None, xp.sum(weights, keepdims=True)
+    if xp.any(xp.isnan(values)):
+        values, observed = split_missing(xp, values)
+        totals = weights @ observed
     divisors = xp.where(totals > 0, totals, 1.0)
-    offsets = xp.where(is_missing, 0.0, values)
-    means = xp.zeros_like(totals)
-    # The second round mends the rounding of the first, so that a constant column comes out exact.
-    for _ in range(2):
-        shift = weights @ offsets / divisors
-        means = means + shift
-        offsets -= observed * shift
+    rough = weights @ values / divisors
+    offsets = values - (rough if observed is None else rough * observed)
+    # What rounding left of the mean. Taking it out as well makes a constant column exact.
+    rest = weights @ offsets / divisors
+    offsets -= rest if observed is None else rest * observed
     offsets *= offsets
-    return Moments.of(totals, means, weights @ offsets)
+    return Moments.of(totals, rough + rest, weights @ offsets)

@@ -109,6 +109,8 @@ class LocalRows(Rows):
 
     def take(self, indices: HostArray) -> Block:
         device = self.plan.device
+        if self._is_whole_view(indices):
+            return self._held[0]
         if self._all_held:
             values = self.pick([self._held[start].values for start in self.edges[:-1]], indices)
         else:
@@ -119,6 +121,11 @@ class LocalRows(Rows):
         if weights is not None:
             weights = device.put(ArrayDevice.of(weights).take_rows(weights, indices), device.wide)
         return Block(values, weights)
+
+    def _is_whole_view(self, indices: HostArray) -> bool:
+        """Whether `indices` ask for all of a table that is one block, and too large to copy."""
+        is_one_view = len(self.edges) == 2 and self._all_held and not self._fits
+        return is_one_view and len(indices) == self.n_rows and bool(np.all(np.diff(indices) == 1))
 
     def _pick_from(self, share: Array, indices: HostArray) -> Array:
         return self.plan.device.take_rows(share, indices)

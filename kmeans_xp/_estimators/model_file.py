@@ -6,7 +6,6 @@ from kmeans_xp._estimators.kmeans import KMeans
 from kmeans_xp._estimators.minibatch import MiniBatchKMeans
 from kmeans_xp._estimators.model import Model
 from kmeans_xp._estimators.model_format import FilePath, Reading, read
-from kmeans_xp._estimators.model_format import save as save
 from kmeans_xp._estimators.space import Space
 
 

@@ -125,18 +125,6 @@ class Space:
             )
 
     @contextmanager
-    def open(
-        self,
-        X: Any,
-        centers: Array,
-        weights: Any = None,
-        many_passes: bool = False,
-        n_calls: int = 1,
-    ) -> Iterator[tuple[Rows, Array]]:
-        with self.survey(X, centers, weights, n_calls=n_calls) as seen:
-            yield seen.rows, self.to_points(seen.rows.plan, centers, seen.rows.dtype)
-
-    @contextmanager
     def _open_unchecked(
         self, table: Table, centers: Array, weights: Any = None
     ) -> Iterator[tuple[Rows, "_Ruler"]]:

@@ -7,6 +7,7 @@ of them narrows it. Between Lloyd steps the medians hardly move, so one pass mos
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 from kmeans_xp._blocks.rows import PerBlock, Rows
 from kmeans_xp._kernels.portable.medians import (
@@ -18,13 +19,27 @@ from kmeans_xp._kernels.portable.medians import (
 )
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import batches, floats, how_many
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.partition import Partition
 
 # Up to this many values, selecting among them all beats a second pass.
 _FEW_VALUES = 2**15
-_BYTES_PER_VALUE = 128
+# A pass may always collect this many values for each cell, which is enough to narrow its bracket.
+_VALUES_PER_CELL = 64
+# A value is collected with its cell and weight, in room for twice as many, then joined and sorted.
+_VALUE_BYTES = floats(1, copies=16)
+# The tallies, marks and bracket of a cell, with their temporaries.
+_CELL_BYTES = floats(1, copies=80)
+# Passes whose sample may fail to narrow the brackets, before more is collected.
 _FREE_TRIES = 3
+
+
+class _Clusters(NamedTuple):
+    labels: PerBlock[Array]
+    sizes: Array
+    missing: bool
+    """Whether their rows may hold NaN."""
 
 
 class Medians:
@@ -39,9 +54,8 @@ class Medians:
             return self._latest[1]
         rows, centers = partition.rows, partition.centers
         xp = rows.plan.xp
-        lower, upper = _MedianSearch(
-            rows, partition.labels, centers, partition.sizes, self._reach, partition.metric.missing
-        ).run()
+        clusters = _Clusters(partition.labels, partition.sizes, partition.metric.missing)
+        lower, upper = _middle_values(rows, clusters, centers, self._reach)
         if rows.n_rows * rows.n_features > _FEW_VALUES:
             moved = xp.maximum(xp.abs(lower - centers), xp.abs(upper - centers))
             # A median that happened to stay put is as likely to move as its column's others.
@@ -59,7 +73,26 @@ def cluster_medians(
 
     With `missing`, the rows may hold NaN, which is left out.
     """
-    return _midpoints(rows, *_MedianSearch(rows, labels, guesses, sizes, None, missing).run())
+    return _midpoints(rows, *_middle_values(rows, _Clusters(labels, sizes, missing), guesses, None))
+
+
+def _middle_values(
+    rows: Rows, clusters: _Clusters, guesses: Array, reach: Array | None
+) -> tuple[Array, Array]:
+    """Columns are independent, so a table with too many cells is taken in strips of them."""
+    n_clusters, n_features = guesses.shape
+    n_collected = min(_VALUES_PER_CELL * n_clusters, rows.n_rows)
+    column_bytes = n_clusters * _CELL_BYTES + n_collected * _VALUE_BYTES // 2
+    # Under a tiny budget, passes over ever thinner strips would save next to nothing.
+    width = max(how_many(rows.plan.budget // 4, column_bytes), 32)
+    found = [
+        _MedianSearch(
+            rows, clusters, strip, guesses[:, strip], None if reach is None else reach[:, strip]
+        ).run()
+        for strip in batches(n_features, width)
+    ]
+    middles = found[0] if len(found) == 1 else rows.plan.xp.concat(found, axis=1)
+    return middles[..., 0], middles[..., 1]
 
 
 def _midpoints(rows: Rows, lower: Array, upper: Array) -> Array:
@@ -71,24 +104,18 @@ class _MedianSearch:
     """Finds both middle values of every cell. They differ only where its weight splits evenly."""
 
     def __init__(
-        self,
-        rows: Rows,
-        labels: PerBlock[Array],
-        centers: Array,
-        sizes: Array,
-        reach: Array | None,
-        missing: bool,
+        self, rows: Rows, clusters: _Clusters, strip: slice, centers: Array, reach: Array | None
     ) -> None:
-        self._rows, self._labels, self._missing, self._plan = rows, labels, missing, rows.plan
-        self._sizes = rows.plan.device.put(sizes, rows.plan.device.wide)
+        self._rows, self._clusters, self._strip, self._plan = rows, clusters, strip, rows.plan
+        self._sizes = sizes = rows.plan.device.put(clusters.sizes, rows.plan.device.wide)
         self._xp = xp = rows.plan.xp
         self._found = xp.stack([centers, centers], axis=-1)
         self._open = xp.broadcast_to((sizes > 0)[:, None, None], self._found.shape)
         # Both middle values are known to lie between these.
         self._floor, self._ceiling = (xp.full_like(centers, end) for end in (-math.inf, math.inf))
-        n_values = self._rows.n_rows * self._rows.n_features
-        self._most = max(_FEW_VALUES, 64 * math.prod(centers.shape))
-        self._most = max(self._most, min(n_values // 4, self._plan.budget // _BYTES_PER_VALUE))
+        n_values = rows.n_rows * centers.shape[1]
+        self._most = max(_FEW_VALUES, _VALUES_PER_CELL * math.prod(centers.shape))
+        self._most = max(self._most, min(n_values // 4, self._plan.budget // _VALUE_BYTES))
         self._n_sampled = 0
         if reach is None:
             self._bracket = self._floor, centers, self._ceiling
@@ -96,16 +123,19 @@ class _MedianSearch:
         else:
             self._bracket, self._stride = (centers - reach, centers, centers + reach), 1
 
-    def run(self) -> tuple[Array, Array]:
+    def run(self) -> Array:
+        """(clusters, the strip's columns, 2)."""
         xp = self._xp
         while True:
             marks = self._marks()
             wanted = xp.any(self._open, axis=(1, 2))
             room = 2 * self._most / self._rows.n_rows
-            brackets = Brackets(marks, wanted, self._stride, room, self._missing)
-            tallies = self._rows.map(partial(_tally_block, brackets), self._labels)
+            brackets = Brackets(marks, wanted, self._stride, room, self._clusters.missing)
+            tallies = self._rows.map(
+                partial(_tally_strip, self._strip, brackets), self._clusters.labels
+            )
             if self._examine(join_tallies(self._plan, tallies), marks):
-                return self._found[..., 0], self._found[..., 1]
+                return self._found
 
     def _stride_for(self, n_inside: float) -> int:
         return 1 if n_inside <= self._most else 1 + 2 * math.ceil(8 * n_inside / self._most)
@@ -194,5 +224,7 @@ class _MedianSearch:
         self._open = self._open & ~settled
 
 
-def _tally_block(brackets: Brackets, plan: Plan, block: Block, labels: Array) -> Tally:
-    return tally(plan, block, labels, brackets)
+def _tally_strip(
+    strip: slice, brackets: Brackets, plan: Plan, block: Block, labels: Array
+) -> Tally:
+    return tally(plan, block._replace(values=block.values[:, strip]), labels, brackets)

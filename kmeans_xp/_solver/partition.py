@@ -7,6 +7,7 @@ from operator import add
 from typing import TypeAlias
 
 from kmeans_xp._blocks.rows import PerBlock, Rows
+from kmeans_xp._kernels.portable.anchors import count_about_means
 from kmeans_xp._kernels.portable.assignment import Assignment, Centers, Changes, assign_rows
 from kmeans_xp._kernels.portable.sums import ClusterStats, cluster_stats
 from kmeans_xp._kernels.portable.update import Momentum, RunningStats, Update, update_centers
@@ -14,9 +15,6 @@ from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
-
-# Each recount gains all the digits of a float, so this covers its whole range.
-_MOST_RECOUNTS = 24
 
 Assigner: TypeAlias = Callable[
     [Rows, Metric, Centers, Array, "PerBlock[Assignment] | None"],
@@ -150,12 +148,15 @@ def _step(
     plan, earlier_targets = rows.plan, running.targets
     assignments, changes = assign(rows, metric, centers, running.anchors, before)
     update = update_centers(plan, metric, centers, running, changes, rows.weighted, momentum)
-    for _ in range(_MOST_RECOUNTS):
-        if not update.status.n_inaccurate:
-            break
-        running = RunningStats.empty(plan, update.means, metric.missing)
-        running = running._replace(targets=earlier_targets)
-        stats = sum_stats(rows, metric, running.anchors, rows.derive(_labels_of, assignments))
+    if update.status.n_inaccurate:
+        count = partial(sum_stats, rows, metric, labels=rows.derive(_labels_of, assignments))
+        if metric.squared:
+            anchors, stats, *_ = count_about_means(plan, count, update.means)
+        else:
+            anchors, stats = update.means, count(update.means)
+        running = RunningStats.empty(plan, anchors, metric.missing)._replace(
+            targets=earlier_targets
+        )
         changes = changes._replace(stats=stats)
         update = update_centers(plan, metric, centers, running, changes, rows.weighted, momentum)
     n_changed = int(update.status.n_changed)

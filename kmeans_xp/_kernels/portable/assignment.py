@@ -4,12 +4,18 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Any, NamedTuple
 
-from kmeans_xp._kernels.portable.distances import FEW_DIFFERENCES, direct_costs, split_missing
+from kmeans_xp._kernels.portable.distances import (
+    FEW_DIFFERENCES,
+    direct_bytes,
+    direct_costs,
+    split_missing,
+)
 from kmeans_xp._kernels.portable.magnitude import largest_magnitude
 from kmeans_xp._kernels.portable.sums import ClusterStats, cluster_stats, net_stats
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.dispatch import primitive
+from kmeans_xp._runtime.memory import batches, floats, how_many, one_hot
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
@@ -108,8 +114,7 @@ def _changes_among(
     moved, n_rows = old != new, rows.shape[0]
     old, new = xp.where(moved, old, -1), xp.where(moved, new, -1)
     stats = ClusterStats.zeros(plan, *anchors.shape, missing=metric.missing)
-    batch = max(1, plan.budget // (128 * anchors.shape[1]))
-    for some in (slice(first, min(first + batch, n_rows)) for first in range(0, n_rows, batch)):
+    for some in batches(n_rows, how_many(plan.budget // 8, floats(anchors.shape[1], copies=2))):
         twice = block.take(device, xp.concat([rows[some], rows[some]]))
         labels = xp.concat([new[some], old[some]])
         stats = stats + net_stats(plan, twice, metric, anchors, labels, some.stop - some.start)
@@ -173,8 +178,11 @@ def _screened(plan: Plan, values: Array, metric: Metric, centers: Array) -> Arra
     def of_chunk(slabs: slice) -> Array:
         return label(values[slabs.start * slab : slabs.stop * slab, :])
 
-    per_pair = 13 if metric.squared else 16 * n_features + 16
-    row_bytes = (n_clusters * per_pair + 8 * n_features + 32) * (4 if metric.missing else 1)
+    if metric.squared:
+        row_bytes = one_hot(n_clusters) + floats(n_clusters // 2 + n_features + 4)
+        row_bytes *= 4 if metric.missing else 1
+    else:
+        row_bytes = direct_bytes(n_clusters, n_features)
     n_slabs, n_left = divmod(n_rows, slab)
     chunks = plan.chunks(of_chunk, n_slabs, slab * row_bytes) if n_slabs else ()
     rest = [label(values[n_rows - n_left :, :])] if n_left else []
@@ -189,7 +197,8 @@ def _with_close_calls(
     n_unsure, n_features = unsure.shape[0], values.shape[1]
     if n_unsure == 0:
         return labels
-    if metric.squared and dtype != device.wide and 48 * n_unsure * n_features <= plan.budget:
+    fits = floats(n_unsure * n_features, copies=2) <= plan.budget // 3
+    if metric.squared and dtype != device.wide and fits:
         # A wide product decides all but the ties, for far less than `exact_labels` would take.
         close_calls = device.put(device.take_rows(values, unsure), device.wide)
         decided = nearest(plan, close_calls, metric, device.put(centers, device.wide))
@@ -238,8 +247,7 @@ def exact_labels(
         differences = metric.embed(xp, device.put(chunk, device.wide))[:, None, :] - points
         return xp.astype(xp.argmin(metric.cost(xp, differences), axis=1), xp.int32)
 
-    row_bytes = 16 * (points.shape[0] + 2) * (points.shape[1] + 1)
-    return device.join(plan.chunks(of_chunk, n_rows, row_bytes), n_rows)
+    return device.join(plan.chunks(of_chunk, n_rows, direct_bytes(*points.shape)), n_rows)
 
 
 def _shortlist(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:

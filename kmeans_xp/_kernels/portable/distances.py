@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.dispatch import primitive
+from kmeans_xp._runtime.memory import batches, floats, how_many
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
@@ -21,8 +23,29 @@ FEW_DIFFERENCES = 8192
 @primitive
 def distances(plan: Plan, values: Array, metric: Metric, points: Array) -> Array:
     """The (rows, points) matrix of distances."""
-    chunks = map_costs(plan, values, metric, points, lambda _, c: metric.distance(plan.xp, c).T)
-    return plan.device.join(chunks, values.shape[0])
+
+    def of_chunk(rows: slice, costs: Array) -> Array:
+        return mend_tiny(plan, values[rows, :], metric, points, metric.distance(plan.xp, costs).T)
+
+    return plan.device.join(map_costs(plan, values, metric, points, of_chunk), values.shape[0])
+
+
+def mend_tiny(plan: Plan, values: Array, metric: Metric, points: Array, found: Array) -> Array:
+    """The (rows, points) distances `found`, which the caller gives up, made right where tiny.
+
+    A distance can be an ordinary float while its square has lost digits to underflow.
+    """
+    xp, limits = plan.xp, plan.xp.finfo(found.dtype)
+    least = math.sqrt(float(limits.smallest_normal) / float(limits.eps))
+    if metric.name != "euclidean" or not xp.min(found) < least:
+        return found
+    # A power of two, which brings the square of every such distance into range.
+    boost = 2.0 ** round(-0.75 * math.log2(float(limits.smallest_normal)))
+
+    def measure(differences: Array) -> Array:
+        return xp.sqrt(metric.cost(xp, differences * boost)) / boost
+
+    return _remeasure(plan, found, found < least, values, points, measure)
 
 
 @primitive
@@ -53,18 +76,23 @@ def trial_costs(
     Returns its new value, and the weighted cost of each piece were each point a centre too.
     """
     xp, device = plan.xp, plan.device
-    n_rows = block.values.shape[0]
+    n_rows, row_bytes = block.values.shape[0], pair_bytes(plan, metric, points)
 
     def of_chunk(rows: slice) -> tuple[Array, Array]:
         rows = slice(rows.start * PIECE, min(rows.stop * PIECE, n_rows))
         values, weights, *_ = block.cut(rows)
-        costs = pair_costs(plan, values, metric, points)
+        # Of very wide rows, even one piece may be too much at once.
+        parts = [
+            pair_costs(plan, values[some, :], metric, points)
+            for some in batches(values.shape[0], how_many(plan.budget // 4, row_bytes))
+        ]
+        costs = parts[0] if len(parts) == 1 else xp.concat(parts, axis=1)
         updated = costs[0, :] if closest is None else xp.minimum(costs[0, :], closest[rows])
         tried = device.put(xp.minimum(costs, updated), device.wide)
         return updated, piece_sums(plan, tried if weights is None else tried * weights)
 
-    row_bytes = PIECE * pair_bytes(plan, metric, points)
-    updated, sums = zip(*plan.chunks(of_chunk, -(-n_rows // PIECE), row_bytes), strict=True)
+    chunks = plan.chunks(of_chunk, -(-n_rows // PIECE), PIECE * row_bytes)
+    updated, sums = zip(*chunks, strict=True)
     return xp.concat(updated), xp.concat(sums, axis=1)
 
 
@@ -94,8 +122,14 @@ def map_costs(
 def pair_bytes(plan: Plan, metric: Metric, points: Array) -> int:
     """What `pair_costs` allocates per row."""
     n_points, n_features = points.shape
-    per_pair = 48 if _by_product(plan, metric, points) else 16 * n_features + 16
-    return int(n_points * per_pair + 24 * n_features)
+    if _by_product(plan, metric, points):
+        return floats(n_points, copies=6) + floats(n_features, copies=5 if metric.missing else 3)
+    return direct_bytes(n_points, n_features)
+
+
+def direct_bytes(n_points: int, n_features: int) -> int:
+    """What a row takes when all its differences from the points, and their sizes, are held."""
+    return floats((n_points + 2) * (n_features + 1), copies=2)
 
 
 def pair_costs(plan: Plan, values: Array, metric: Metric, points: Array) -> Array:
@@ -116,19 +150,29 @@ def pair_costs(plan: Plan, values: Array, metric: Metric, points: Array) -> Arra
     costs = norms + (-2 * near_points) @ near_rows.T
     # Where the product has cancelled too many digits, take the differences themselves.
     cancelled = costs <= norms * (2.0**-10 if values.dtype == device.wide else 2.0**-26)
-    cells = xp.nonzero(xp.reshape(cancelled, (-1,)))[0]
-    which_point, which_row = cells // rows.shape[0], cells % rows.shape[0]
-    count, batch = which_row.shape[0], max(rows.shape[0], math.prod(costs.shape) // rows.shape[1])
-    mended = [
-        metric.cost(
-            xp, xp.take(rows, which_row[s], axis=0) - xp.take(points, which_point[s], axis=0)
-        )
-        for s in (slice(first, min(first + batch, count)) for first in range(0, count, batch))
-    ]
-    if mended:
-        flat = device.scatter(xp.reshape(costs, (-1,)), cells, xp.concat(mended))
-        costs = xp.reshape(flat, costs.shape)
+    costs = _remeasure(plan, costs, cancelled, points, rows, partial(metric.cost, xp))
     return device.put(costs, values.dtype)
+
+
+def _remeasure(
+    plan: Plan,
+    matrix: Array,
+    marked: Array,
+    left: Array,
+    right: Array,
+    measure: Callable[[Array], Array],
+) -> Array:
+    """`matrix`, which the caller gives up, with `measure(left[i] - right[j])` at marked (i, j)."""
+    xp, take = plan.xp, plan.device.take_rows
+    cells = xp.nonzero(xp.reshape(marked, (-1,)))[0]
+    if cells.shape[0] == 0:
+        return matrix
+    i, j = cells // right.shape[0], cells % right.shape[0]
+    # A batch of differences is no larger than the arrays that are held already.
+    size = max(left.shape[0], right.shape[0], math.prod(matrix.shape) // left.shape[1])
+    parts = [measure(take(left, i[s]) - take(right, j[s])) for s in batches(cells.shape[0], size)]
+    flat = plan.device.scatter(xp.reshape(matrix, (-1,)), cells, xp.concat(parts))
+    return xp.reshape(flat, matrix.shape)
 
 
 def split_missing(xp: Any, values: Array) -> tuple[Array, Array]:
@@ -139,6 +183,8 @@ def split_missing(xp: Any, values: Array) -> tuple[Array, Array]:
 
 def direct_costs(xp: Any, metric: Metric, rows: Array, points: Array) -> Array:
     """The (points, rows) matrix of costs between embedded arrays, by direct differences."""
+    if rows.shape[1] > rows.shape[0]:
+        return metric.cost(xp, rows[None, :, :] - points[:, None, :])
     # Flattening copies the columns out, so that the inner loops run along rows.
     columns = xp.reshape(xp.reshape(rows.T, (-1,)), (rows.shape[1], rows.shape[0]))
     return metric.cost(xp, columns[None, :, :] - points[:, :, None], axis=1)

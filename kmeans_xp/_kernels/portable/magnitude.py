@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.dispatch import primitive
+from kmeans_xp._runtime.memory import floats, marks
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
@@ -19,7 +20,7 @@ def largest_magnitude(plan: Plan, values: Array) -> float:
         largest = float(xp.maximum(xp.max(chunk), -xp.min(chunk)))
         return math.inf if math.isnan(largest) else largest
 
-    return max(plan.chunks(of_chunk, values.shape[0], 4 * values.shape[1]))
+    return max(plan.chunks(of_chunk, values.shape[0], marks(values.shape[1], copies=4)))
 
 
 class Extent(NamedTuple):
@@ -39,7 +40,7 @@ def observed_extent(plan: Plan, values: Array) -> Extent:
         largest = xp.max(xp.where(is_missing, 0.0, xp.abs(values[rows, :])))
         return Extent(float(largest), int(xp.count_nonzero(xp.all(is_missing, axis=1))))
 
-    parts = list(plan.chunks(of_chunk, values.shape[0], 20 * values.shape[1]))
+    parts = list(plan.chunks(of_chunk, values.shape[0], floats(values.shape[1], copies=3)))
     return Extent(max(part.largest for part in parts), sum(part.n_empty_rows for part in parts))
 
 
@@ -51,4 +52,4 @@ def blank_rows(plan: Plan, values: Array, metric: Metric) -> Array:
     def of_chunk(rows: slice) -> Array:
         return xp.all(values[rows, :] == 0 if metric.unit else xp.isnan(values[rows, :]), axis=1)
 
-    return plan.device.join(plan.chunks(of_chunk, n_rows, n_features), n_rows)
+    return plan.device.join(plan.chunks(of_chunk, n_rows, marks(n_features)), n_rows)

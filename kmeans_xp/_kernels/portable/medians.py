@@ -9,6 +9,7 @@ from typing import NamedTuple
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.dispatch import primitive
+from kmeans_xp._runtime.memory import floats, one_hot
 from kmeans_xp._runtime.plan import Plan
 
 
@@ -84,7 +85,8 @@ def tally(plan: Plan, block: Block, labels: Array, brackets: Brackets) -> Tally:
         return Tally(ends, collected, brackets.stride == 1 and kept.shape == found.shape)
 
     ends, parts, complete = 0, [], True
-    for part in plan.chunks(of_chunk, labels.shape[0], 17 * n_clusters + 64 * n_features):
+    row_bytes = one_hot(n_clusters) + floats(n_clusters) + floats(n_features, copies=8)
+    for part in plan.chunks(of_chunk, labels.shape[0], row_bytes):
         ends, complete = ends + part.ends, complete and part.complete
         parts.append(part.collected)
     return Tally(ends, join_collected(plan, parts), complete)

@@ -12,6 +12,7 @@ from typing import Any
 from kmeans_xp._kernels.portable.distances import map_costs
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.dispatch import primitive
+from kmeans_xp._runtime.memory import batches, floats
 from kmeans_xp._runtime.metric import EUCLIDEAN
 from kmeans_xp._runtime.plan import Plan
 
@@ -39,8 +40,8 @@ def euclidean_sums(
         return device.join(chunks, n_targets)
 
     sums = device.full((n_targets, n_groups), 0, device.wide)
-    for first in range(0, n_rows, _STRIPE):
-        sums += of_rows(slice(first, min(first + _STRIPE, n_rows)))
+    for stripe in batches(n_rows, _STRIPE):
+        sums += of_rows(stripe)
     return sums
 
 
@@ -73,7 +74,8 @@ def manhattan_sums(
             above = _one_sided(xp, xp.flip(members, axis=1), xp.flip(gaps))
             return xp.take(below + xp.flip(above, axis=1), places, axis=1)
 
-        return device.join(plan.chunks(of_groups, n_groups, 48 * column.shape[0]), n_groups)
+        group_bytes = floats(column.shape[0], copies=6)
+        return device.join(plan.chunks(of_groups, n_groups, group_bytes), n_groups)
 
     sums = of_column(0)
     for feature in range(1, values.shape[1]):

@@ -8,6 +8,7 @@ from typing import Any
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.dispatch import primitive
+from kmeans_xp._runtime.memory import floats, one_hot
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
@@ -107,7 +108,7 @@ def net_stats(
             columns.append(xp.where(is_observed, shares, 0.0))
         return sum_by_label(plan, labels[rows], clusters, xp.concat(columns, axis=1))
 
-    row_bytes = 9 * n_clusters + (56 if metric.missing else 32) * n_features
+    row_bytes = one_hot(n_clusters) + floats(n_features, copies=7 if metric.missing else 4)
     table = reduce(add, plan.chunks(of_chunk, labels.shape[0], row_bytes))
     if metric.missing:
         return ClusterStats(table[:, :-n_features], table[:, -n_features:])
@@ -122,7 +123,7 @@ def label_sums(plan: Plan, masses: Array, labels: Array, n_clusters: int) -> Arr
     def of_chunk(rows: slice) -> Array:
         return sum_by_label(plan, labels[rows], clusters, masses[rows][:, None])[:, 0]
 
-    return reduce(add, plan.chunks(of_chunk, labels.shape[0], 9 * n_clusters))
+    return reduce(add, plan.chunks(of_chunk, labels.shape[0], one_hot(n_clusters)))
 
 
 def sum_by_label(plan: Plan, labels: Array, clusters: Array, terms: Array) -> Array:
@@ -148,7 +149,7 @@ def own_costs(plan: Plan, values: Array, metric: Metric, centers: Array, labels:
     def of_chunk(rows: slice) -> Array:
         return metric.cost(xp, _offsets(plan, metric, values[rows, :], anchors, labels[rows]))
 
-    return plan.device.join(plan.chunks(of_chunk, n_rows, 32 * n_features), n_rows)
+    return plan.device.join(plan.chunks(of_chunk, n_rows, floats(n_features, copies=4)), n_rows)
 
 
 def _offsets(plan: Plan, metric: Metric, values: Array, anchors: Array, labels: Array) -> Array:
