@@ -103,12 +103,12 @@ class Model(Estimator, ABC):
         model_format.save(self, path)
 
     def _open_training(
-        self, X: Any, sample_weight: Any, n_clusters: int, metric: Metric
+        self, X: Any, sample_weight: Any, n_clusters: int, metric: Metric, n_points: int = 0
     ) -> AbstractContextManager[Training]:
         """`open_training`, with this estimator's settings."""
         settings = {name: getattr(self, name) for name in ("scale", "missing", "device", "init")}
-        owner = type(self).__name__
-        return open_training(X, sample_weight, n_clusters, metric, owner=owner, **settings)
+        settings |= {"owner": type(self).__name__, "n_points": n_points}
+        return open_training(X, sample_weight, n_clusters, metric, **settings)
 
     def _space(self) -> Space:
         self._check_fitted()

@@ -103,15 +103,19 @@ def open_training(
     device: str | None = None,
     init: Any = None,
     owner: str = "",
+    n_points: int = 0,
 ) -> Iterator[Training]:
-    """Check the whole table, and work out its scaling. `n_clusters` is the most that is fitted."""
+    """Check the whole table, and work out its scaling. `n_clusters` is the most that is fitted.
+
+    The plan is for measuring the rows against that many points, or `n_points` if those are more.
+    """
     check_choice("scale", scale, (None, "standard", "auto", "log"))
     check_choice("missing", missing, ("raise", "ignore"))
     table, skips_nan = as_table(X), missing == "ignore"
     check_enough_rows(table.shape[0], n_clusters)
     weights = check_weights(sample_weight, table.shape[0])
     scale, log_units = follow_start(init, metric, scale, table.shape[1])
-    with plan_for(table, n_clusters, device) as plan:
+    with plan_for(table, max(n_clusters, n_points), device) as plan:
         scaling = None if scale is None else choose_scaling(plan, table, weights, scale, log_units)
         seen = open_surveyed(plan, table, metric, weights, missing=skips_nan, scaling=scaling)
         _check_enough_values(seen, n_clusters)
