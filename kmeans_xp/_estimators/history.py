@@ -23,7 +23,8 @@ class HistoryStep:
     ----------
     centers : array of shape (n_clusters, n_features)
     inertia : float
-        The objective with every row at its nearest one of `centers`.
+        The objective with every row at its nearest one of `centers`, or with size limits, for the
+        cheapest assignment within them.
     n_changed : int
         The rows that changed cluster at this step; at the start, all of them.
     """

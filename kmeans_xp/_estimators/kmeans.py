@@ -14,6 +14,9 @@ from kmeans_xp._estimators.training import Training
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.metric import find_metric
 from kmeans_xp._solver.centers import Objective
+from kmeans_xp._solver.limits.assignment import LimitedAssigner
+from kmeans_xp._solver.limits.search import search_within
+from kmeans_xp._solver.limits.sizes import SizeLimits, check_size_limits
 from kmeans_xp._solver.lloyd import Run, lloyd
 from kmeans_xp._solver.partition import Partition
 from kmeans_xp.exceptions import ConvergenceWarning, EmptyClusterWarning, warn_caller
@@ -52,6 +55,9 @@ class KMeans(Model):
         Measure distance on standardised columns. "auto" does so when the columns seem to be in
         mixed units, and leaves pixels and embeddings alone. "log" first takes a signed logarithm
         of each strongly skewed column. Centres and `init` stay in the table's own units.
+    size_min, size_max : int, default=None
+        The fewest and most rows of a cluster, whatever their weights. Each assignment is then the
+        cheapest within these limits. `labels_` keeps to them, but `predict` does not.
     missing : {"raise", "ignore"}, default="raise"
         "ignore" leaves NaN and null cells out of distances and centres, so that the inertia is
         the cost over the observed cells. A row with no value gets the label -1. The cosine
@@ -105,6 +111,7 @@ class KMeans(Model):
     Bradley, Mangasarian and Street, "Clustering via concave minimization", 1996 (k-medians).
     Dhillon and Modha, "Concept decompositions for large sparse text data using clustering", 2001
     (spherical k-means).
+    Bradley, Bennett and Demiriz, "Constrained k-means clustering", 2000 (size limits).
     Chi, Chi and Baraniuk, "k-POD: a method for k-means clustering of missing data", 2016 (the
     objective under `missing="ignore"`).
 
@@ -134,6 +141,8 @@ class KMeans(Model):
         random_state: Seed = None,
         device: str | None = None,
         scale: str | None = None,
+        size_min: int | None = None,
+        size_max: int | None = None,
         missing: str = "raise",
         history: bool = False,
         verbose: int = 0,
@@ -150,6 +159,8 @@ class KMeans(Model):
         self.random_state = random_state
         self.device = device
         self.scale = scale
+        self.size_min = size_min
+        self.size_max = size_max
         self.missing = missing
         self.history = history
         self.verbose = verbose
@@ -170,10 +181,19 @@ class KMeans(Model):
         objective = self._check_parameters()
         n_starts, random = count_starts(self.init, self.n_init), as_generator(self.random_state)
         n_clusters = int(self.n_clusters)
-        with self._open_training(X, sample_weight, n_clusters, objective.metric) as training:
+        # Within limits, a step on the portable path costs what many plain ones do, so that even a
+        # small fit is worth the kernels.
+        n_calls = 1 if self.size_min is None and self.size_max is None else 64
+        opened = self._open_training(
+            X, sample_weight, n_clusters, objective.metric, n_calls=n_calls
+        )
+        with opened as training:
             objective = replace(objective, metric=training.space.metric)
+            limits = self._limits(training)
 
             def start() -> Array:
+                if limits and isinstance(self.init, str) and self.init == "auto":
+                    return search_within(training.rows, objective, limits, n_clusters, random)
                 return draw_start(training, objective, self.init, n_clusters, random)
 
             return self._fit_from(training, start, n_starts)
@@ -188,6 +208,10 @@ class KMeans(Model):
         check_choice("copy_x", self.copy_x, (False, True))
         check_verbose(self.verbose)
         return Objective(find_metric(self.metric), force_means=self.center == "mean")
+
+    def _limits(self, training: Training) -> SizeLimits | None:
+        sizes = self.size_min, self.size_max
+        return check_size_limits(*sizes, int(self.n_clusters), training.rows, training.n_blank)
 
     def _fit_from(
         self,
@@ -234,6 +258,8 @@ class KMeans(Model):
                 tick(f"inertia={inertia:.6g}, changed={n_changed}")
 
         objective = Objective(training.space.metric, force_means=self.center == "mean")
+        if limits := self._limits(training):
+            objective = replace(objective, assign=LimitedAssigner(limits, points.shape[0]))
         observer = observe if self.history or tick else None
         return lloyd(training.rows, objective, points, self.max_iter, self.tol, observer), steps
 

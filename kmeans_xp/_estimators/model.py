@@ -103,11 +103,11 @@ class Model(Estimator, ABC):
         model_format.save(self, path)
 
     def _open_training(
-        self, X: Any, sample_weight: Any, n_clusters: int, metric: Metric, n_points: int = 0
+        self, X: Any, sample_weight: Any, n_clusters: int, metric: Metric, **work: int
     ) -> AbstractContextManager[Training]:
-        """`open_training`, with this estimator's settings."""
+        """`open_training`, with this estimator's settings. `work` is `n_points` or `n_calls`."""
         settings = {name: getattr(self, name) for name in ("scale", "missing", "device", "init")}
-        settings |= {"owner": type(self).__name__, "n_points": n_points}
+        settings |= {"owner": type(self).__name__, **work}
         return open_training(X, sample_weight, n_clusters, metric, **settings)
 
     def _space(self) -> Space:

@@ -104,10 +104,12 @@ def open_training(
     init: Any = None,
     owner: str = "",
     n_points: int = 0,
+    n_calls: int = 1,
 ) -> Iterator[Training]:
     """Check the whole table, and work out its scaling. `n_clusters` is the most that is fitted.
 
     The plan is for measuring the rows against that many points, or `n_points` if those are more.
+    `n_calls` is as for `plan_for`.
     """
     check_choice("scale", scale, (None, "standard", "auto", "log"))
     check_choice("missing", missing, ("raise", "ignore"))
@@ -115,7 +117,7 @@ def open_training(
     check_enough_rows(table.shape[0], n_clusters)
     weights = check_weights(sample_weight, table.shape[0])
     scale, log_units = follow_start(init, metric, scale, table.shape[1])
-    with plan_for(table, max(n_clusters, n_points), device) as plan:
+    with plan_for(table, max(n_clusters, n_points), device, n_calls) as plan:
         scaling = None if scale is None else choose_scaling(plan, table, weights, scale, log_units)
         seen = open_surveyed(plan, table, metric, weights, missing=skips_nan, scaling=scaling)
         _check_enough_values(seen, n_clusters)
