@@ -1,6 +1,7 @@
 """The plan of one public call: where it runs, on which kernels, and within what budget."""
 
 import re
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
@@ -11,7 +12,7 @@ from typing import Any, Self, TypeVar
 from kmeans_xp._runtime import cuda, devices
 from kmeans_xp._runtime.arrays import HOST, Array, ArrayDevice
 from kmeans_xp._runtime.config import current_config
-from kmeans_xp._runtime.threads import Workers, default_thread_count
+from kmeans_xp._runtime.threads import LOADING, Workers, default_thread_count
 from kmeans_xp.exceptions import PerformanceWarning, warn_caller
 
 R = TypeVar("R")
@@ -27,6 +28,7 @@ _CPU_CHUNK_BYTES = 8 * MIB
 _FEW_CELLS = 2**18
 _SERIAL_PRODUCT = 2**18
 _MOST_COPY_THREADS = 8
+_NUMBA_TWINS = "kmeans_xp._kernels.numba.twins"
 _CUDA = re.compile(r"cuda(:[0-9]+)?")
 
 
@@ -51,6 +53,8 @@ class Plan:
     """Whether float32 matrix products may have lost digits, to TF32 for instance."""
     copy_room: int = 0
     """Bytes beyond the budget in which kernels may keep their own copy of the table."""
+    may_compile: bool = True
+    """If not, Numba's kernels run only where they are ready, and only to find labels."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Plan, tuple(getattr(self, field.name) for field in fields(self))
@@ -142,15 +146,18 @@ def pass_work(n_rows: int, n_features: int, n_points: int) -> int:
     return n_rows * n_points * (n_features + 8)
 
 
-def make_plan(home: ArrayDevice, work: int, asked: str | None = None) -> Plan:
+def make_plan(
+    home: ArrayDevice, work: int, asked: str | None = None, may_compile: bool = True
+) -> Plan:
     """Read the configuration, once, for a job on input from `home` that costs `work` per pass."""
     config = current_config()
     device = _choose_device(home, work, asked, config.kernels)
-    kernels = _choose_kernels(device, work, config.kernels)
+    may_compile = may_compile or config.kernels == "fused"
+    kernels = _choose_kernels(device, work, config.kernels, may_compile)
     budget = int((config.working_memory or DEFAULT_WORKING_MEMORY) * MIB)
     n_threads = int(config.n_threads or default_thread_count())
     if device is HOST:
-        return Plan(device, home, kernels, budget, n_threads)
+        return Plan(device, home, kernels, budget, n_threads, may_compile=may_compile)
     memory = None if config.working_memory else devices.total_memory(device)
     return Plan(
         device,
@@ -205,15 +212,17 @@ def _through_cupy(home: ArrayDevice) -> ArrayDevice:
         return home
 
 
-def _choose_kernels(device: ArrayDevice, work: int, asked: str) -> str | None:
+def _choose_kernels(device: ArrayDevice, work: int, asked: str, may_compile: bool) -> str | None:
     if asked == "portable":
         return None
     if device is not HOST:
         return _gpu_kernels(device, insists=asked == "fused")
     if asked == "fused":
-        import_module("numba")
+        _import_numba_twins()
         return "numba"
-    return "numba" if work >= TINY_WORK and _numba_runs() else None
+    # A call that must not wait has no time to import Numba, but any size gains once that is done.
+    is_worth = work >= TINY_WORK if may_compile else hasattr(sys.modules.get(_NUMBA_TWINS), "TWINS")
+    return "numba" if is_worth and _numba_runs() else None
 
 
 def _gpu_kernels(device: ArrayDevice, insists: bool) -> str | None:
@@ -226,12 +235,19 @@ def _gpu_kernels(device: ArrayDevice, insists: bool) -> str | None:
 
 
 @cache
+def _import_numba_twins() -> None:
+    with LOADING:
+        import_module(_NUMBA_TWINS)
+
+
+@cache
 def _numba_runs() -> bool:
     try:
+        _import_numba_twins()
         if not import_module("numba").config.DISABLE_JIT:
             return True
         reason = "NUMBA_DISABLE_JIT is set"
-    except ImportError as error:
+    except (ImportError, AttributeError) as error:
         reason = f"Numba cannot be imported ({error})"
     warn_caller(f"{reason}, so the slower portable path runs.", PerformanceWarning)
     return False

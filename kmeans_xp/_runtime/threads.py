@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +12,16 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+LOADING = threading.RLock()
+"""Held while Numba is imported or compiles. A child forked meanwhile would inherit their locks,
+but not the thread that releases them, so `fork` waits for this one."""
+if hasattr(os, "register_at_fork"):
+    # Later hooks run first. `logging` and `concurrent.futures` have registered theirs by now, so
+    # the thread that waits here holds no lock of theirs, which the compiler may need.
+    os.register_at_fork(
+        before=LOADING.acquire, after_in_parent=LOADING.release, after_in_child=LOADING.release
+    )
 
 
 def default_thread_count() -> int:
@@ -50,7 +61,7 @@ class Workers:
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self.crew: Any = None
+        self.spin_pool: Any = None
         """The threads that help kernels, once `work_alone` has shown them to be worth starting."""
         self.work_alone = 0
         self._pool: ThreadPoolExecutor | None = None
@@ -80,8 +91,8 @@ class Workers:
             yield pending.popleft().result()
 
     def close(self) -> None:
-        if self.crew is not None:
-            self.crew.dismiss()
+        if self.spin_pool is not None:
+            self.spin_pool.dismiss()
         if self._pool is not None:
             self._pool.shutdown(cancel_futures=True)
-        self._pool, self.crew, self.work_alone = None, None, 0
+        self._pool, self.spin_pool, self.work_alone = None, None, 0
