@@ -83,7 +83,7 @@ def test_ctrl_c_stops_a_fit():
 def test_ctrl_c_is_not_lost_while_a_kernel_loads():
     python("""
         import signal, time
-        from kmeans_xp._kernels.numba.launch import compiled
+        from kmeans_xp._kernels.numba.compiler import _kernels, compiled
         from kmeans_xp._kernels.numba.lloyd_pass import build_pass
         from tests.runtime.test_good_guest import X, bits
         bits()
@@ -92,7 +92,8 @@ def test_ctrl_c_is_not_lost_while_a_kernel_loads():
         for delay in range(10, 60):
             try:
                 signal.setitimer(signal.ITIMER_REAL, delay / 5000)
-                kept.append(compiled.__wrapped__(build_pass, X.dtype, True, False, False))
+                _kernels.clear()
+                kept.append(compiled(build_pass, X.dtype, True, False, False, False))
                 time.sleep(1)
             except KeyboardInterrupt:
                 continue

@@ -1,14 +1,14 @@
-"""The fused twins of `primitives.assignment`."""
+"""The fused twins of `portable.assignment`."""
 
 import math
 
 import numpy as np
 
 from kmeans_xp._kernels.numba.bounds import Bounds, new_bounds, no_bounds
-from kmeans_xp._kernels.numba.launch import compiled, part_length, run
-from kmeans_xp._kernels.numba.lloyd_pass import build_pass
+from kmeans_xp._kernels.numba.launch import kernel_for, part_length, run
+from kmeans_xp._kernels.numba.lloyd_pass import Outcome, Sums, build_pass
 from kmeans_xp._kernels.numba.one_row import with_margin
-from kmeans_xp._kernels.numba.prepare import build_prepare
+from kmeans_xp._kernels.numba.prepare import PassCenters, build_prepare
 from kmeans_xp._kernels.numba.sums import join_totals, totals_per_part, weights_of
 from kmeans_xp._kernels.portable.assignment import (
     Assignment,
@@ -24,6 +24,7 @@ from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
 _NOTHING = np.empty(0)
+_NO_SUMS = Sums(_NOTHING, _NOTHING, _NOTHING)
 
 
 def assign_rows(
@@ -38,10 +39,12 @@ def assign_rows(
     state = before or Assignment(
         np.empty(len(block.values), np.int32), new_bounds(plan, block, centers.values, metric)
     )
-    part_rows, part_totals = totals_per_part(plan, block.values, len(anchors))
-    sums = with_margin(anchors), part_totals.ravel()
-    unsure, n_changed = _pass(plan, block, metric, centers.values, state, movement, part_rows, sums)
-    changes = Changes(join_totals(part_totals, block), np.array([n_changed]))
+    part_rows, part_totals = totals_per_part(plan, block.values, len(anchors), metric.missing)
+    sums = Sums(weights_of(block), with_margin(anchors), part_totals.ravel())
+    unsure, n_changed = _pass(
+        plan, block.values, metric, centers.points, state, movement, part_rows, sums
+    )
+    changes = Changes(join_totals(part_totals, block, metric.missing), n_changed)
     batch = max(1, plan.budget // (64 * block.values.shape[1]))
     for first in range(0, len(unsure), batch):
         rows = unsure[first : first + batch]
@@ -60,11 +63,10 @@ def nearest(plan: Plan, values: HostArray, metric: Metric, centers: HostArray) -
 def check_and_label(
     plan: Plan, values: HostArray, metric: Metric, centers: HostArray, limit: float
 ) -> HostArray:
-    block = Block(values)
+    points = metric.embed(np, centers.astype(np.float64, copy=False))
     state = Assignment(np.empty(len(values), np.int32), no_bounds(centers, metric))
     part_rows = part_length(len(values), max(128, 2**19 // (centers.size + 128)))
-    no_sums = _NOTHING, _NOTHING
-    unsure, _ = _pass(plan, block, metric, centers, state, _NOTHING, part_rows, no_sums, limit)
+    unsure, _ = _pass(plan, values, metric, points, state, _NOTHING, part_rows, _NO_SUMS, limit)
     labels: HostArray = state.labels
     if len(unsure):
         # The kernel is unsure of every row that it cannot measure.
@@ -75,54 +77,32 @@ def check_and_label(
 
 def _pass(
     plan: Plan,
-    block: Block,
+    values: HostArray,
     metric: Metric,
-    centers: HostArray,
+    points: HostArray,
     state: Assignment,
     movement: HostArray,
     part_rows: int,
-    sums: tuple[HostArray, HostArray],
+    sums: Sums,
     limit: float = math.inf,
-) -> tuple[HostArray, int]:
+) -> tuple[HostArray, HostArray]:
     """Run the kernel; with no `movement`, on every row.
 
     Returns the rows that it left as they were, and how many others moved.
     """
-    values = block.values
     bounds: Bounds = state.bounds
-    origin, scale, relative, absolute, per_radius = bounds.rounding
-    n_clusters, n_groups = len(centers), bounds.n_groups
-    exact = metric.embed(np, centers.astype(np.float64, copy=False)).ravel()
-    points, errors = np.empty(centers.size, np.float32), np.empty(n_clusters, np.float32)
-    owed = np.zeros(n_clusters + n_groups if len(movement) else 0, np.float32)
-    order, size = bounds.order, bounds.group_size
-    prepare = compiled(build_prepare, exact.dtype, metric.squared)
-    prepare(exact, origin, scale, absolute, per_radius, order, size, movement, points, errors, owed)
-    counters = np.zeros(2, np.int64)
-    unsure = np.empty(len(values), np.int32)
-    run(
-        plan,
-        compiled(build_pass, values.dtype, metric.squared, metric.unit, n_groups > 1),
-        values,
-        part_rows,
-        centers.size + 4 * n_clusters,
-        weights_of(block),
-        origin,
-        scale,
-        points,
-        errors,
-        relative,
-        exact,
-        limit / 2,
-        state.labels,
-        bounds.slack,
-        owed,
-        order,
-        bounds.group_of,
-        size,
-        *sums,
-        unsure,
-        counters,
+    n_clusters, n_groups = len(points), bounds.n_groups
+    flags = metric.squared, metric.unit, metric.missing, n_groups > 1
+    kernel = kernel_for(plan, build_pass, values.dtype, *flags)
+    centers = PassCenters(
+        points.ravel(),
+        np.empty(points.size, np.float32),
+        np.empty(n_clusters, np.float32),
+        np.zeros(n_clusters + n_groups if len(movement) else 0, np.float32),
     )
-    n_unsure, n_changed = counters.tolist()
-    return np.sort(unsure[:n_unsure]) if n_unsure else unsure[:0], n_changed
+    kernel_for(plan, build_prepare, points.dtype, metric.squared)(bounds, movement, centers)
+    outcome = Outcome(state.labels, np.empty(len(values), np.int32), np.zeros(2, np.int64))
+    row_work = points.size + 4 * n_clusters
+    run(plan, kernel, values, part_rows, row_work, centers, bounds, sums, limit / 2, outcome)
+    unsure = outcome.unsure[: outcome.counters[0]]
+    return np.sort(unsure) if len(unsure) else unsure, outcome.counters[1:]

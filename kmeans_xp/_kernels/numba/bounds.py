@@ -1,15 +1,19 @@
 """The bounds that let a Lloyd pass skip rows.
 
 The centres are split into groups of neighbours: one group, unless measuring them all is dear.
-For each group a row keeps one number, its *slack*: how much farther the group's nearest rival is
-than the row's own centre, less rounding error and all movement since. While the slack is
-positive, no centre of that group can have taken the row.
+For each group a row keeps one number, its *bound gap*: a lower bound on the distance to the
+group's nearest rival, less an upper bound on that to the row's own centre. The centres' drift
+narrows it, and while it is positive, no centre of that group can have taken the row.
+
+Hamerly, "Making k-means even faster", 2010, has one group. Ding et al., "Yinyang k-means", 2015,
+have several.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from kmeans_xp._kernels.numba.arguments import Int, Int32s, Singles
 from kmeans_xp._kernels.numba.rounding import Rounding, rounding_for
 from kmeans_xp._kernels.numba.tiles import PADDING
 from kmeans_xp._runtime.arrays import HostArray
@@ -17,19 +21,19 @@ from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
-# Enough multiply-adds per row and group to outweigh keeping the group's slack.
+# Enough multiply-adds per row and group to outweigh keeping the group's gap.
 _GROUP_WORK = 768
 _MOST_GROUPS = 64
 _NONE = np.empty(0, np.float32)
 
 
 class Bounds(NamedTuple):
-    slack: HostArray
+    bound_gap: Singles
     """Flat: for each run of rows, one group after another."""
-    order: HostArray
+    order: Int32s
     """The clusters, group after group."""
-    group_of: HostArray
-    group_size: int
+    group_of: Singles
+    group_size: Int
     rounding: Rounding
 
     @property
@@ -52,13 +56,13 @@ def new_bounds(plan: Plan, block: Block, centers: HostArray, metric: Metric) -> 
     _, order, group_of, size, rounding = no_bounds(centers, metric)
     if n_groups > 2 and table_rows >= 16 * n_clusters:
         size = -(-n_clusters // (4 * n_groups)) * 4
-        order, group_of = _neighbours_together(centers, order, size), np.empty(n_clusters, "f4")
+        order, group_of = neighbours_together(centers, order, size), np.empty(n_clusters, "f4")
         group_of[order] = np.arange(n_clusters) // size
-    slack = np.empty(-(-n_clusters // size) * (n_rows + PADDING), np.float32)
-    return Bounds(slack, order, group_of, size, rounding)
+    bound_gap = np.empty(-(-n_clusters // size) * (n_rows + PADDING), np.float32)
+    return Bounds(bound_gap, order, group_of, size, rounding)
 
 
-def _neighbours_together(centers: HostArray, order: HostArray, size: int) -> HostArray:
+def neighbours_together(centers: HostArray, order: HostArray, size: int) -> HostArray:
     """Halve the centres again and again, along the line between two that lie far apart."""
     if len(order) <= size:
         return order
@@ -67,5 +71,5 @@ def _neighbours_together(centers: HostArray, order: HostArray, size: int) -> Hos
         points -= points[np.argmax(np.vecdot(points, points)) if end is None else end].copy()
     order = order[np.argsort(np.vecdot(points, points[np.argmax(np.vecdot(points, points))]))]
     half = -(-len(order) // (2 * size)) * size
-    halves = [_neighbours_together(centers, side, size) for side in (order[:half], order[half:])]
+    halves = [neighbours_together(centers, side, size) for side in (order[:half], order[half:])]
     return np.concatenate(halves)

@@ -1,4 +1,4 @@
-"""The fused twins of `primitives.distances`."""
+"""The fused twins of `portable.distances`."""
 
 from typing import Any
 
@@ -6,21 +6,11 @@ import numpy as np
 
 from kmeans_xp._kernels.numba import simd
 from kmeans_xp._kernels.numba.arguments import Doubles, Int, Int32s, Int64s, Reals, Table
-from kmeans_xp._kernels.numba.crew import take_seat
-from kmeans_xp._kernels.numba.launch import (
-    Builder,
-    Kernel,
-    Pointer,
-    compiled,
-    inlined,
-    own_tile,
-    part_length,
-    reordered,
-    run,
-    take_part,
-)
+from kmeans_xp._kernels.numba.compiler import Builder, Kernel, Pointer, compiled, inlined, reordered
+from kmeans_xp._kernels.numba.launch import own_tile, part_length, run, take_part
 from kmeans_xp._kernels.numba.scalars import at, lesser, pointer, rolled, scratch
 from kmeans_xp._kernels.numba.simd import lanes, store
+from kmeans_xp._kernels.numba.spin_pool import enter_kernel
 from kmeans_xp._kernels.numba.sums import weights_of
 from kmeans_xp._kernels.numba.tiles import (
     PADDING,
@@ -79,7 +69,7 @@ def _launch(
     points: HostArray,
     *outputs: HostArray,
 ) -> None:
-    kernel = compiled(build, values.dtype, metric.squared, metric.unit)
+    kernel = compiled(build, values.dtype, metric.squared, metric.unit, metric.missing)
     part_rows = part_length(len(values), max(PIECE, 2**19 // (points.size + 128)))
     flat = metric.embed(np, points).ravel()
     run(plan, kernel, values, part_rows, points.size, flat, len(points), *outputs)
@@ -97,6 +87,7 @@ def _measure_piece(
     costs: Pointer,
     squared: bool,
     unit: bool,
+    missing: bool,
 ) -> None:
     """Fill `costs`, as (points, PIECE), for `count` rows from `start`.
 
@@ -118,7 +109,7 @@ def _measure_piece(
         ahead = at(rows[0], (position + lead) * row_step)
         for first in range(0, n_points, 4):
             c0, c1, c2, c3 = four_costs(
-                tile, n_features, points, first, n_points, squared, ahead, stride
+                tile, n_features, points, first, n_points, squared, ahead, stride, missing
             )
             ahead = at(ahead, stride * n_features)
             target = at(costs, first * PIECE + position)
@@ -128,11 +119,11 @@ def _measure_piece(
             store(at(target, 3 * PIECE), c3)
 
 
-def _build_distances(squared: bool, unit: bool) -> Kernel:
+def _build_distances(squared: bool, unit: bool, missing: bool) -> Kernel:
     def distances(
         queue: Int64s, table: Table, room: Reals, points: Reals, n_points: Int, found: Reals
     ) -> None:
-        tile = own_tile(queue, room, take_seat(queue))
+        tile = own_tile(queue, room, enter_kernel(queue))
         listed, costs = scratch(queue, _LIST), scratch(tile, _BATCH_COSTS)
         list_rows(listed, 0, PIECE + PADDING)
         while True:
@@ -145,7 +136,17 @@ def _build_distances(squared: bool, unit: bool) -> Kernel:
                     batch = lesser(_BATCH, n_points - first)
                     these = at(pointer(points), first * table.shape[1])
                     _measure_piece(
-                        table, tile, listed, piece, count, these, batch, costs, squared, unit
+                        table,
+                        tile,
+                        listed,
+                        piece,
+                        count,
+                        these,
+                        batch,
+                        costs,
+                        squared,
+                        unit,
+                        missing,
                     )
                     for position in range(0, batch * PIECE, lanes(tile)):
                         cell = at(costs, position)
@@ -161,7 +162,7 @@ def _build_distances(squared: bool, unit: bool) -> Kernel:
     return distances
 
 
-def _build_two_nearest(squared: bool, unit: bool) -> Kernel:
+def _build_two_nearest(squared: bool, unit: bool, missing: bool) -> Kernel:
     def two_nearest(
         queue: Int64s,
         table: Table,
@@ -172,7 +173,7 @@ def _build_two_nearest(squared: bool, unit: bool) -> Kernel:
         best: Reals,
         second: Reals,
     ) -> None:
-        tile = own_tile(queue, room, take_seat(queue))
+        tile = own_tile(queue, room, enter_kernel(queue))
         rows, listed = layout(table), scratch(queue, _LIST)
         while True:
             part, start, stop = take_part(queue)
@@ -185,7 +186,9 @@ def _build_two_nearest(squared: bool, unit: bool) -> Kernel:
                 gather(rows, at(listed, row % PIECE), tile, tile, n_readable, True)
                 if unit:
                     normalise(tile, rows[3], 0.0)
-                ranking = rank_tile(tile, rows[3], pointer(centers), 0, n_clusters, squared)
+                ranking = rank_tile(
+                    tile, rows[3], pointer(centers), 0, n_clusters, squared, missing
+                )
                 store(at(pointer(best), row), ranking[0])
                 store(at(pointer(second), row), ranking[1])
                 simd.store_int32(at(pointer(labels), row), ranking[2])
@@ -224,7 +227,7 @@ def _whole_trial(costs: Pointer, closest: Pointer) -> Any:
     return simd.sum_lanes(simd.add(even, odd))
 
 
-def _build_trials(squared: bool, unit: bool) -> Kernel:
+def _build_trials(squared: bool, unit: bool, missing: bool) -> Kernel:
     def trials(
         queue: Int64s,
         table: Table,
@@ -235,7 +238,7 @@ def _build_trials(squared: bool, unit: bool) -> Kernel:
         all_closest: Reals,
         sums: Doubles,
     ) -> None:
-        tile = own_tile(queue, room, take_seat(queue))
+        tile = own_tile(queue, room, enter_kernel(queue))
         ones = scratch(sums, PIECE)
         listed, costs = scratch(queue, _LIST), scratch(tile, _BATCH_COSTS)
         list_rows(listed, 0, PIECE + PADDING)
@@ -254,7 +257,17 @@ def _build_trials(squared: bool, unit: bool) -> Kernel:
                     batch = lesser(_BATCH, n_points - first)
                     these = at(pointer(points), first * table.shape[1])
                     _measure_piece(
-                        table, tile, listed, piece, count, these, batch, costs, squared, unit
+                        table,
+                        tile,
+                        listed,
+                        piece,
+                        count,
+                        these,
+                        batch,
+                        costs,
+                        squared,
+                        unit,
+                        missing,
                     )
                     if first == 0:
                         _accept(costs, closest, count)

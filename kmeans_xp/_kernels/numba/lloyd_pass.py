@@ -1,22 +1,33 @@
 """The kernel of a Lloyd pass: skip what the bounds allow, rank the rest, move what changed."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from kmeans_xp._kernels.numba import simd
 from kmeans_xp._kernels.numba.arguments import (
     Doubles,
     Float,
-    Int,
     Int32s,
     Int64s,
     Reals,
-    Singles,
     Table,
 )
-from kmeans_xp._kernels.numba.crew import take_seat
-from kmeans_xp._kernels.numba.launch import Kernel, Pointer, inlined, own_tile, take_part
+from kmeans_xp._kernels.numba.bounds import Bounds
+from kmeans_xp._kernels.numba.compiler import Kernel, Pointer, inlined
+from kmeans_xp._kernels.numba.gaps import (
+    LIST,
+    RUN,
+    age,
+    list_marked,
+    mark_for_group,
+    merge_group,
+    open_groups,
+    renew_groups,
+    sure_gap,
+)
+from kmeans_xp._kernels.numba.launch import own_tile, take_part
 from kmeans_xp._kernels.numba.one_row import SPACING, add_row, in_line, row_scale, totals_width
-from kmeans_xp._kernels.numba.recheck import recheck, stored_slack
+from kmeans_xp._kernels.numba.prepare import PassCenters
+from kmeans_xp._kernels.numba.recheck import recheck, stored_gap
 from kmeans_xp._kernels.numba.rounding import LEAST_SQUARE, LONGEST
 from kmeans_xp._kernels.numba.scalars import (
     as_singles,
@@ -29,17 +40,7 @@ from kmeans_xp._kernels.numba.scalars import (
     scratch,
 )
 from kmeans_xp._kernels.numba.simd import lanes, load, splat, store
-from kmeans_xp._kernels.numba.slack import (
-    LIST,
-    RUN,
-    age,
-    list_marked,
-    mark_for_group,
-    merge_group,
-    open_groups,
-    renew_groups,
-    sure_gap,
-)
+from kmeans_xp._kernels.numba.spin_pool import enter_kernel
 from kmeans_xp._kernels.numba.tiles import (
     PADDING,
     Layout,
@@ -51,32 +52,39 @@ from kmeans_xp._kernels.numba.tiles import (
 )
 
 
-def build_pass(squared: bool, unit: bool, grouped: bool) -> Kernel:
+class Sums(NamedTuple):
+    """What a pass needs to move rows between clusters' sums. With no anchors, it moves none."""
+
+    weights: Doubles
+    anchors: Doubles
+    part_totals: Doubles
+
+
+class Outcome(NamedTuple):
+    labels: Int32s
+    unsure: Int32s
+    """The rows that were left as they were, in no order."""
+    counters: Int64s
+    """How many those are, and how many other rows of positive weight moved."""
+
+
+def build_pass(squared: bool, unit: bool, missing: bool, grouped: bool) -> Kernel:
     def lloyd_pass(
         queue: Int64s,
         table: Table,
         room: Reals,
-        weights: Doubles,
-        origin: Doubles,
-        scale: Float,
-        points: Singles,
-        errors: Singles,
-        relative: Float,
-        exact_points: Doubles,
+        centers: PassCenters,
+        bounds: Bounds,
+        sums: Sums,
         limit: Float,
-        all_labels: Int32s,
-        all_slack: Singles,
-        owed: Singles,
-        order: Int32s,
-        group_of: Singles,
-        group_size: Int,
-        anchors: Doubles,
-        part_totals: Doubles,
-        unsure: Int32s,
-        counters: Int64s,
+        outcome: Outcome,
     ) -> None:
-        """With no slack, nothing is kept for another pass. With no anchors, nothing is summed."""
-        spare = own_tile(queue, room, take_seat(queue))
+        """A row that lies beyond `limit` is unsure. If `bounds` have no gaps, none are kept."""
+        all_gaps, order, group_size = bounds.bound_gap, bounds.order, bounds.group_size
+        group_of, errors = pointer(bounds.group_of), pointer(centers.errors)
+        scale, relative = bounds.rounding.scale, bounds.rounding.relative
+        origin, counters = pointer(bounds.rounding.origin), pointer(outcome.counters)
+        spare = own_tile(queue, room, enter_kernel(queue))
         tile = as_singles(spare)
         values, row_step, column_step, n_features = layout(table)
         n_clusters = order.size
@@ -88,30 +96,29 @@ def build_pass(squared: bool, unit: bool, grouped: bool) -> Kernel:
         ranks = scratch(tile, LIST), scratch(tile, LIST), scratch(order, LIST)
         leaders = scratch(tile, LIST), scratch(tile, LIST), scratch(order, LIST)
         own_groups, gaps = scratch(tile, LIST), scratch(tile, LIST)
-        no_slack = scratch(tile, LIST)
+        no_gaps = scratch(tile, LIST)
         while True:
             part, start, stop = take_part(queue)
             if part < 0:
                 return
             totals = at(
-                pointer(part_totals), part * (n_clusters + SPACING) * totals_width(n_features)
+                pointer(sums.part_totals),
+                part * (n_clusters + SPACING) * totals_width(n_features, missing),
             )
             n_changed = 0
             for base in range(start, stop, RUN):
                 rows = at(values, base * row_step), row_step, column_step, n_features
-                labels, n_rows = at(pointer(all_labels), base), lesser(RUN, stop - base)
-                cells = at(pointer(all_slack), base * n_groups) if all_slack.size else no_slack
+                labels, n_rows = at(pointer(outcome.labels), base), lesser(RUN, stop - base)
+                cells = at(pointer(all_gaps), base * n_groups) if all_gaps.size else no_gaps
                 group_step = (n_rows + PADDING - 1) & -PADDING
-                slack = cells, n_groups, group_step, n_rows
-                age(slack, labels, owed, marks)
+                run_gaps = cells, n_groups, group_step, n_rows
+                age(run_gaps, labels, centers.center_drift, marks)
                 n_stale = list_marked(marks, n_rows, stale)
                 if n_stale == 0:
                     continue
                 n_readable = readable_width(table, base + n_rows)
                 if grouped:
-                    open_groups(
-                        stale, n_stale, n_rows, labels, pointer(group_of), own_groups, leaders
-                    )
+                    open_groups(stale, n_stale, n_rows, labels, group_of, own_groups, leaders)
                 for group in range(n_groups):
                     listed, count, own_cells = stale, n_stale, at(cells, group * group_step)
                     if grouped:
@@ -120,19 +127,17 @@ def build_pass(squared: bool, unit: bool, grouped: bool) -> Kernel:
                     first = group * group_size
                     last = lesser(first + group_size, n_clusters)
                     for position in range(0, count, lanes(tile)):
-                        gather(
-                            rows,
-                            at(listed, position),
-                            tile,
-                            pointer(origin),
-                            n_readable,
-                            True,
-                            scale,
-                        )
+                        gather(rows, at(listed, position), tile, origin, n_readable, True, scale)
                         if unit:
                             normalise(tile, n_features, LEAST_SQUARE)
                         best, second, index = rank_tile(
-                            tile, n_features, pointer(points), first, last, squared
+                            tile,
+                            n_features,
+                            pointer(centers.rounded),
+                            first,
+                            last,
+                            squared,
+                            missing,
                         )
                         store(at(ranks[0], position), simd.sqrt(best) if squared else best)
                         store(at(ranks[1], position), simd.sqrt(second) if squared else second)
@@ -140,8 +145,8 @@ def build_pass(squared: bool, unit: bool, grouped: bool) -> Kernel:
                     if grouped:
                         merge_group(ranks, listed, count, leaders, own_cells)
                 if grouped:
-                    tables = pointer(order), pointer(group_of), pointer(errors)
-                    renew_groups(slack, tables, stale, n_stale, leaders, margins, gaps)
+                    tables = pointer(order), group_of, errors
+                    renew_groups(run_gaps, tables, stale, n_stale, leaders, margins, gaps)
 
                 nearest = ranks[2]
                 for position in range(0, n_stale, lanes(tile)):
@@ -151,46 +156,53 @@ def build_pass(squared: bool, unit: bool, grouped: bool) -> Kernel:
                         store(found, simd.look_up(leaders[2], these))
                     else:
                         own, rival = load(at(ranks[0], position)), load(at(ranks[1], position))
-                        gap = sure_gap(rival, own, simd.look_up(pointer(errors), found), margins)
-                        if all_slack.size:
+                        gap = sure_gap(rival, own, simd.look_up(errors, found), margins)
+                        if all_gaps.size:
                             simd.scatter(cells, these, gap)
                     count = lesser(lanes(tile), n_stale - position)
                     close_calls = ~simd.less_bits(splat(tile, 0), gap) & ((1 << count) - 1)
                     while close_calls != 0:
                         lane = lowest_bit(close_calls)
                         close_calls, row = close_calls & (close_calls - 1), these[lane] + 0
-                        source, exact = in_line(rows, row, spare), pointer(exact_points)
+                        source, exact = in_line(rows, row, spare), pointer(centers.exact)
                         found[lane], left = recheck(
-                            source, n_features, exact, n_clusters, limit, squared, unit
+                            source, n_features, exact, n_clusters, limit, squared, unit, missing
                         )
-                        left = stored_slack(left * scale)
+                        left = stored_gap(left * scale)
                         group = 0
                         while group < n_groups:
                             cells[group * group_step + row], group = left, rolled(group + 1)
                         if found[lane] < 0:
-                            pointer(unsure)[fetch_add(pointer(counters), 1)] = base + row
+                            pointer(outcome.unsure)[fetch_add(counters, 1)] = base + row
                             found[lane] = labels[row]
-                    if anchors.size:
+                    if sums.anchors.size:
                         before = simd.look_up(labels, these)
                         marks[position] = simd.unequal_bits(before, load(found))
-                if anchors.size:
+                if sums.anchors.size:
                     movers = sublist, list_marked(marks, n_stale, sublist), stale, nearest
-                    sums = pointer(anchors), totals, weights, base
-                    n_changed += _move(rows, spare, labels, movers, sums, squared, unit)
+                    targets = pointer(sums.anchors), totals, sums.weights, base
+                    n_changed += _move(rows, spare, labels, movers, targets, squared, unit, missing)
                 else:
                     for row in range(n_rows):
                         labels[row] = nearest[row]
-            fetch_add(at(pointer(counters), 1), n_changed)
+            fetch_add(at(counters, 1), n_changed)
 
     return lloyd_pass
 
 
 @inlined
 def _move(
-    rows: Layout, spare: Pointer, labels: Pointer, movers: Any, sums: Any, squared: bool, unit: bool
+    rows: Layout,
+    spare: Pointer,
+    labels: Pointer,
+    movers: Any,
+    targets: Any,
+    squared: bool,
+    unit: bool,
+    missing: bool,
 ) -> int:
     """Move rows to their nearest clusters, and count those that have weight."""
-    (positions, count, stale, nearest), (anchors, totals, weights, base) = movers, sums
+    (positions, count, stale, nearest), (anchors, totals, weights, base) = movers, targets
     n_changed, turn, upcoming = 0, 0, positions[0]
     while turn < count:
         # Reading ahead keeps the address of each store from waiting for two loads.
@@ -202,6 +214,6 @@ def _move(
         n_changed += weight > 0
         scale, sign = row_scale(source, rows[3], anchors, unit), 1.0
         while label >= 0:
-            add_row(source, rows[3], scale, sign, weight, label, anchors, totals, squared)
+            add_row(source, rows[3], scale, sign, weight, label, anchors, totals, squared, missing)
             label, previous, sign = previous, -1, -1.0
     return n_changed

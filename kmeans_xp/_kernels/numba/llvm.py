@@ -8,12 +8,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
-from numba.core.registry import cpu_target
 from numba.extending import models, register_model
 
+from kmeans_xp._kernels.numba.internals import cpu_features
+
 intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-VECTOR_BYTES = 2 * (64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16)
+FEATURES = cpu_features()
+VECTOR_BYTES = 2 * (64 if "avx512f" in FEATURES else 32 if "avx" in FEATURES else 16)
 DOUBLES = VECTOR_BYTES // 8
 INT32 = ir.IntType(32)
 

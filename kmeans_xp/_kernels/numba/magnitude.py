@@ -1,4 +1,4 @@
-"""The fused twin of `primitives.magnitude`."""
+"""The fused twin of `portable.magnitude`."""
 
 import math
 from collections.abc import Callable
@@ -8,11 +8,12 @@ import numpy as np
 
 from kmeans_xp._kernels.numba import simd
 from kmeans_xp._kernels.numba.arguments import Int64s, Reals, Table
-from kmeans_xp._kernels.numba.crew import take_seat
-from kmeans_xp._kernels.numba.launch import Kernel, compiled, part_length, run, take_part
+from kmeans_xp._kernels.numba.compiler import Kernel, compiled
+from kmeans_xp._kernels.numba.launch import part_length, run, take_part
 from kmeans_xp._kernels.numba.llvm import VECTOR_BYTES
 from kmeans_xp._kernels.numba.scalars import at, pointer
 from kmeans_xp._kernels.numba.simd import add_cost, lanes, load, splat, store
+from kmeans_xp._kernels.numba.spin_pool import enter_kernel
 from kmeans_xp._kernels.portable import magnitude
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.plan import Plan
@@ -36,7 +37,7 @@ def largest_magnitude(plan: Plan, values: HostArray) -> float:
 
 def _build() -> Kernel:
     def magnitude(queue: Int64s, vectors: Table, _: Reals, found: Reals) -> None:
-        take_seat(queue)
+        enter_kernel(queue)
         values = pointer(vectors)
         while True:
             part, start, stop = take_part(queue)

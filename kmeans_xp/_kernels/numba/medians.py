@@ -1,4 +1,4 @@
-"""The fused twins of `primitives.medians`."""
+"""The fused twins of `portable.medians`."""
 
 import math
 from typing import Any
@@ -7,14 +7,10 @@ import numpy as np
 
 from kmeans_xp._kernels.numba import simd
 from kmeans_xp._kernels.numba.arguments import Doubles, Int, Int32s, Int64s, Reals, Table
-from kmeans_xp._kernels.numba.crew import take_seat
+from kmeans_xp._kernels.numba.compiler import Kernel, Pointer, compiled, inlined
 from kmeans_xp._kernels.numba.launch import (
     NO_WEIGHTS,
-    Kernel,
-    Pointer,
     aligned_zeros,
-    compiled,
-    inlined,
     own_tile,
     part_length,
     run,
@@ -24,6 +20,7 @@ from kmeans_xp._kernels.numba.llvm import DOUBLES
 from kmeans_xp._kernels.numba.one_row import copy_row
 from kmeans_xp._kernels.numba.scalars import at, lesser, lowest_bit, pointer, rolled, scratch
 from kmeans_xp._kernels.numba.simd import add, less_bits, load, splat, store, where_less
+from kmeans_xp._kernels.numba.spin_pool import enter_kernel
 from kmeans_xp._kernels.numba.sums import sum_parts, weights_of
 from kmeans_xp._kernels.numba.tiles import layout
 from kmeans_xp._kernels.portable.medians import Brackets, Collected, Tally
@@ -51,7 +48,7 @@ def tally(plan: Plan, block: Block, labels: HostArray, brackets: Brackets) -> Ta
     weights = NO_WEIGHTS if block.weights is None else np.empty(size)
     run(
         plan,
-        compiled(_build_tally, table.dtype),
+        compiled(_build_tally, table.dtype, brackets.missing),
         table,
         part_rows,
         32 * n_features,
@@ -73,7 +70,8 @@ def tally(plan: Plan, block: Block, labels: HostArray, brackets: Brackets) -> Ta
 
     collected = Collected(used(cells), used(values), used(weights) if weights.size else None)
     summed = sum_parts(ends)[..., :n_features]
-    summed[:, 4] = summed[:, 4, :1]
+    if not brackets.missing:
+        summed[:, 4] = summed[:, 4, :1]
     return Tally(summed.mT, collected, brackets.stride == 1 and int(counts.max()) < room)
 
 
@@ -94,10 +92,10 @@ def cell_quantiles(plan: Plan, collected: Collected, fractions: HostArray) -> Ho
 
 
 @inlined
-def _weigh(x: Any, weight: float, marks: Pointer, ends: Pointer, width: int) -> Any:
-    """Add to the weights up to the end of each zone. Returns a bit for each value to collect."""
+def _weigh(x: Any, full: Any, marks: Pointer, ends: Pointer, width: int) -> Any:
+    """Add `full` to the weights up to each zone's end. Returns a bit for each value to collect."""
     low, pivot, high = load(marks), load(at(marks, width)), load(at(marks, 2 * width))
-    full, none = splat(marks, weight), splat(marks, 0)
+    none = splat(marks, 0)
     to_low, to_pivot = where_less(low, x, none, full), where_less(x, pivot, full, none)
     past_pivot, to_high = where_less(pivot, x, none, full), where_less(x, high, full, none)
     store(ends, add(load(ends), to_low))
@@ -107,7 +105,7 @@ def _weigh(x: Any, weight: float, marks: Pointer, ends: Pointer, width: int) -> 
     return less_bits(low, x) & less_bits(x, high) & (less_bits(x, pivot) | less_bits(pivot, x))
 
 
-def _build_tally() -> Kernel:
+def _build_tally(missing: bool) -> Kernel:
     def tally(
         queue: Int64s,
         table: Table,
@@ -123,7 +121,7 @@ def _build_tally() -> Kernel:
         values: Reals,
         value_weights: Doubles,
     ) -> None:
-        tile = own_tile(queue, room, take_seat(queue))
+        tile = own_tile(queue, room, enter_kernel(queue))
         rows, n_features, listed = layout(table), table.shape[1], scratch(queue, _RUN)
         size, width = cells.size // counts.size, all_marks.size // (3 * wanted.size)
         while True:
@@ -147,13 +145,18 @@ def _build_tally() -> Kernel:
                     weight = pointer(weights)[row] if weights.size else 1.0
                     marks = at(pointer(all_marks), 3 * label * width)
                     ends = at(part_ends, 5 * label * width)
-                    ends[4 * width] += weight
+                    if not missing:
+                        ends[4 * width] += weight
                     source, column, inside = at(rows[0], row * rows[1]), 0, 0
                     if not may_overrun:
                         source = copy_row(rows, row, tile)
                     while column < n_features:
                         x = simd.load_doubles(at(source, column), 0, DOUBLES)
-                        found = _weigh(x, weight, at(marks, column), at(ends, column), width)
+                        full = simd.where_observed(x, splat(marks, weight), missing)
+                        if missing:
+                            observed = at(ends, 4 * width + column)
+                            store(observed, add(load(observed), full))
+                        found = _weigh(x, full, at(marks, column), at(ends, column), width)
                         inside |= found << (column & 63)
                         first, column = column & -64, rolled(column + DOUBLES)
                         if inside == 0 or (column < n_features and column & 63):
@@ -219,7 +222,7 @@ def _build_select() -> Kernel:
         weights: Doubles,
         fractions: Doubles,
     ) -> None:
-        take_seat(queue)
+        enter_kernel(queue)
         values, n_targets, shuffle = pointer(all_values), found.shape[1], 0
         while True:
             part, first_cell, stop_cell = take_part(queue)

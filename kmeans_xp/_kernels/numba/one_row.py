@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from kmeans_xp._kernels.numba import simd
-from kmeans_xp._kernels.numba.launch import Pointer, inlined
+from kmeans_xp._kernels.numba.compiler import Pointer, inlined
 from kmeans_xp._kernels.numba.llvm import DOUBLES
 from kmeans_xp._kernels.numba.scalars import at, rolled
-from kmeans_xp._kernels.numba.simd import add_cost, load_doubles, splat
+from kmeans_xp._kernels.numba.simd import add_cost, load_doubles, splat, where_observed
 from kmeans_xp._kernels.numba.tiles import Layout
 from kmeans_xp._runtime.arrays import HostArray
 
@@ -28,9 +28,17 @@ def with_margin(points: HostArray) -> HostArray:
 
 
 @inlined
-def totals_width(n_features: int) -> int:
-    """The length of a cluster's totals in a kernel: padding, its sums and three more."""
-    return n_features + (-n_features & (DOUBLES - 1)) + 3
+def padded_width(n_features: int) -> int:
+    return n_features + (-n_features & (DOUBLES - 1))
+
+
+@inlined
+def totals_width(n_features: int, missing: bool) -> int:
+    """The length of a cluster's totals in a kernel: padding, its sums and three more.
+
+    If cells are `missing`, the weight of each column comes first, with padding of its own.
+    """
+    return padded_width(n_features) * (2 if missing else 1) + 3
 
 
 @inlined
@@ -58,11 +66,12 @@ def row_scale(row: Pointer, n_features: int, like: Pointer, unit: bool) -> float
     while column < n_features:
         squares = add_cost(squares, load_doubles(at(row, column), -column, DOUBLES), True)
         column = rolled(column + DOUBLES)
-    return 1 / math.sqrt(simd.sum_lanes(squares))
+    square = simd.sum_lanes(squares)
+    return 1 / math.sqrt(square) if square > 0 else 0.0
 
 
 @inlined
-def _offsets(row: Pointer, scale: float, point: Pointer, column: int) -> Any:
+def row_offsets(row: Pointer, scale: float, point: Pointer, column: int) -> Any:
     row, point, scales = at(row, column), at(point, column), splat(point, scale)
     if column >= 0:  # The masks fold away.
         return simd.subtract(simd.multiply(load_doubles(row, 0, DOUBLES), scales), simd.load(point))
@@ -71,10 +80,13 @@ def _offsets(row: Pointer, scale: float, point: Pointer, column: int) -> Any:
 
 
 @inlined
-def row_cost(row: Pointer, n_features: int, scale: float, point: Pointer, squared: bool) -> Any:
+def row_cost(
+    row: Pointer, n_features: int, scale: float, point: Pointer, squared: bool, missing: bool
+) -> Any:
     costs, column = splat(point, 0), -(-n_features & (DOUBLES - 1))
     while column < n_features:
-        costs = add_cost(costs, _offsets(row, scale, point, column), squared)
+        offsets = row_offsets(row, scale, point, column)
+        costs = add_cost(costs, where_observed(offsets, offsets, missing), squared)
         column = rolled(column + DOUBLES)
     return simd.sum_lanes(costs)
 
@@ -90,14 +102,20 @@ def add_row(
     anchors: Pointer,
     totals: Pointer,
     squared: bool,
+    missing: bool,
 ) -> None:
     """Add a row to its cluster's totals, or with a sign of -1 take it out."""
     anchor = at(anchors, cluster * n_features)
-    total = at(totals, (cluster + 1) * totals_width(n_features) - 3 - n_features)
+    total = at(totals, (cluster + 1) * totals_width(n_features, missing) - 3 - n_features)
     weight *= sign
     costs, weights, column = splat(total, 0), splat(total, weight), -(-n_features & (DOUBLES - 1))
     while column < n_features:
-        offsets, sums = _offsets(row, scale, anchor, column), at(total, column)
+        offsets, sums = row_offsets(row, scale, anchor, column), at(total, column)
+        if missing:
+            observed = at(sums, -padded_width(n_features))
+            held = simd.add(simd.load(observed), where_observed(offsets, weights, True))
+            simd.store(observed, held)
+            offsets = where_observed(offsets, offsets, True)
         simd.store(sums, simd.add(simd.load(sums), simd.multiply(weights, offsets)))
         costs = add_cost(costs, offsets, squared)
         column = rolled(column + DOUBLES)

@@ -14,11 +14,12 @@ from numba import types
 
 from kmeans_xp._kernels.numba import simd
 from kmeans_xp._kernels.numba.arguments import Doubles, Float, Int, Int32s, Int64s, Reals, Table
-from kmeans_xp._kernels.numba.crew import take_seat
-from kmeans_xp._kernels.numba.launch import Kernel, Pointer, inlined, own_tile, take_part
+from kmeans_xp._kernels.numba.compiler import Kernel, Pointer, inlined
+from kmeans_xp._kernels.numba.launch import own_tile, take_part
 from kmeans_xp._kernels.numba.llvm import VECTOR_BYTES, intrinsic
 from kmeans_xp._kernels.numba.scalars import at, lesser, pointer, rolled, scratch
 from kmeans_xp._kernels.numba.simd import add, lanes, load, splat, store
+from kmeans_xp._kernels.numba.spin_pool import enter_kernel
 from kmeans_xp._kernels.numba.tiles import PADDING, four_costs, gather, layout, list_rows
 
 # A square of this side stays in cache.
@@ -141,7 +142,7 @@ def build_pairs() -> Kernel:
         Offsets from the origin come in tiles, each led by half their squared lengths. A cost under
         `limit` of that square has cancelled. Sums are laid out as (tiles, groups, lanes).
         """
-        tile = own_tile(queue, room, take_seat(queue))
+        tile = own_tile(queue, room, enter_kernel(queue))
         rows, n_features = layout(table), table.shape[1]
         runs = pointer(groups), n_labellings, pointer(run_ends)
         square, strip = scratch(tile, _SQUARE), scratch(tile, _STRIP)

@@ -2,12 +2,12 @@
 
 import math
 
-from kmeans_xp._kernels.numba.launch import Pointer, inlined
+from kmeans_xp._kernels.numba.compiler import Pointer, inlined
 from kmeans_xp._kernels.numba.one_row import row_cost, row_scale
 from kmeans_xp._kernels.numba.rounding import LONGEST
 from kmeans_xp._kernels.numba.scalars import at, floor, rolled
 
-# Taken from a slack, this covers all movement that is too small for float32.
+# Taken from a gap, this covers all movement that is too small for float32.
 _SPARE = 1e-30
 
 
@@ -20,8 +20,9 @@ def recheck(
     limit: float,
     squared: bool,
     unit: bool,
+    missing: bool,
 ) -> tuple[int, float]:
-    """The row's label, or -1 if float64 leaves doubt too; and its slack."""
+    """The row's label, or -1 if float64 leaves doubt too; and its bound gap."""
     scale, error = row_scale(row, n_features, points, unit), (n_features + 8) * 2.0**-51
     label, best, second, reach = -1, math.inf, math.inf, -1.0
     # The first round ranks the points. After a tie, the second looks at those within reach.
@@ -29,7 +30,7 @@ def recheck(
         number = 0
         while number < n_points:
             point = at(points, number * n_features)
-            cost = row_cost(row, n_features, scale, point, squared)
+            cost = row_cost(row, n_features, scale, point, squared, missing)
             if reach < 0:
                 if cost < best:
                     label, best, second = number, cost, best
@@ -52,8 +53,8 @@ def recheck(
 
 
 @inlined
-def stored_slack(gap: float) -> float:
-    """A slack that rounding to float32 cannot overstate."""
+def stored_gap(gap: float) -> float:
+    """A gap that rounding to float32 cannot overstate."""
     return (gap if gap < LONGEST else LONGEST) * (1 - 2.0**-22) - _SPARE
 
 
@@ -64,6 +65,6 @@ def _count_off_grid(row: Pointer, n_features: int, point: Pointer) -> int:
     while column > 0:
         column = rolled(column - 1)
         x, y = row[column] * 256.0, point[column] * 256.0
-        if x != floor(x) or y != floor(y):
+        if x == x and (x != floor(x) or y != floor(y)):  # A missing cell adds nothing.
             count += 1
     return count

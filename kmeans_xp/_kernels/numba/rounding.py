@@ -1,7 +1,7 @@
 """A Lloyd pass ranks centres in float32, whatever the table's type. This bounds its error.
 
 Float64 rows and centres are rounded after an origin amid the centres has been taken from them,
-and in extreme units after scaling by a power of two; lengths and slack are then scaled too.
+and in extreme units after scaling by a power of two; lengths and gaps are then scaled too.
 That moves a length by at most 3u times itself plus 2u times the distance from the origin to the
 row's own centre, where u is 2**-24. So an offset costs nothing, and a far centre widens the margin
 of its own rows alone. Whatever overflows or underflows becomes a close call.
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmeans_xp._kernels.numba.arguments import Doubles, Float
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.metric import Metric
 
@@ -25,14 +26,14 @@ _ORDINARY_BITS, _MOST_BITS = 30, 420
 
 
 class Rounding(NamedTuple):
-    origin: HostArray
+    origin: Doubles
     """With room after it, for the kernel to read too far."""
-    scale: float
-    relative: float
+    scale: Float
+    relative: Float
     """The error of one length, as a share of it."""
-    absolute: float
+    absolute: Float
     """The further error of two lengths together..."""
-    per_radius: float
+    per_radius: Float
     """...and more, as a share of the distance from the origin to the row's own centre."""
 
 

@@ -18,6 +18,19 @@ def pointer(_: Any, array: Any) -> Any:
 
 
 @intrinsic
+def row_of(_: Any, table: Any, row: Any) -> Any:
+    """The address at which a row of a two-dimensional array starts."""
+
+    def build(context: Any, builder: Any, value: Any, number: Any) -> Any:
+        array = context.make_array(table)(context, builder, value)
+        offset = builder.mul(number, builder.extract_value(array.strides, 0))
+        start = builder.gep(builder.bitcast(array.data, cgutils.voidptr_t), [offset])
+        return builder.bitcast(start, array.data.type)
+
+    return emit(types.CPointer(table.dtype), (table, types.intp), build)
+
+
+@intrinsic
 def aligned(_: Any, address: Any) -> Any:
     """The first address from this one at which no vector straddles a cache line."""
 

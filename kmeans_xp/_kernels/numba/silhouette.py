@@ -1,4 +1,4 @@
-"""The fused twins of `primitives.silhouette`."""
+"""The fused twins of `portable.silhouette`."""
 
 import math
 from collections import deque
@@ -6,7 +6,8 @@ from collections import deque
 import numpy as np
 
 from kmeans_xp._kernels.numba.arguments import Doubles, Int, Int32s, Int64s
-from kmeans_xp._kernels.numba.launch import Kernel, aligned_zeros, compiled, part_length, run
+from kmeans_xp._kernels.numba.compiler import Kernel, compiled
+from kmeans_xp._kernels.numba.launch import aligned_zeros, part_length, run
 from kmeans_xp._kernels.numba.llvm import VECTOR_BYTES
 from kmeans_xp._kernels.numba.pairs import build_pairs
 from kmeans_xp._kernels.numba.scalars import at, pointer

@@ -125,6 +125,29 @@ def where_less(_: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
+def where_observed(_: Any, x: Any, then: Any, missing: Any) -> Any:
+    """`then`, with 0 in the lanes where x is NaN if `missing`, which should fold to a constant."""
+
+    def build(_: Any, builder: Any, cells: Any, values: Any, flag: Any) -> Any:
+        kept = builder.select(builder.fcmp_ordered("ord", cells, cells), values, values.type(None))
+        return builder.select(flag, kept, values)
+
+    return emit(then, (x, then, types.boolean), build)
+
+
+@intrinsic
+def difference(_: Any, x: Any, point: Any, missing: Any) -> Any:
+    """x - point, with 0 in the lanes where x is NaN if `missing`."""
+
+    def build(_: Any, builder: Any, cells: Any, other: Any, flag: Any) -> Any:
+        plain = builder.fsub(cells, other)
+        kept = builder.select(builder.fcmp_ordered("ord", cells, cells), plain, plain.type(None))
+        return builder.select(flag, kept, plain)
+
+    return emit(x, (x, point, types.boolean), build)
+
+
+@intrinsic
 def less_bits(_: Any, x: Any, y: Any) -> Any:
     """A bit for each lane in which x < y."""
 

@@ -1,30 +1,24 @@
-"""The fused twins of `primitives.sums`."""
+"""The fused twins of `portable.sums`."""
 
 from functools import lru_cache
 
 import numpy as np
 
 from kmeans_xp._kernels.numba.arguments import Doubles, Int, Int32s, Int64s, Reals, Table
-from kmeans_xp._kernels.numba.crew import take_seat
-from kmeans_xp._kernels.numba.launch import (
-    NO_WEIGHTS,
-    Kernel,
-    compiled,
-    own_tile,
-    part_length,
-    run,
-    take_part,
-)
+from kmeans_xp._kernels.numba.compiler import Kernel, compiled
+from kmeans_xp._kernels.numba.launch import NO_WEIGHTS, own_tile, part_length, run, take_part
 from kmeans_xp._kernels.numba.one_row import (
     SPACING,
     add_row,
     in_line,
+    padded_width,
     row_cost,
     row_scale,
     totals_width,
     with_margin,
 )
 from kmeans_xp._kernels.numba.scalars import at, pointer
+from kmeans_xp._kernels.numba.spin_pool import enter_kernel
 from kmeans_xp._kernels.numba.tiles import layout
 from kmeans_xp._kernels.portable.sums import ClusterStats
 from kmeans_xp._runtime.arrays import HostArray
@@ -36,8 +30,10 @@ from kmeans_xp._runtime.plan import Plan
 def cluster_stats(
     plan: Plan, block: Block, metric: Metric, anchors: HostArray, labels: HostArray
 ) -> ClusterStats:
-    part_rows, totals = totals_per_part(plan, block.values, len(anchors))
-    kernel = compiled(_build_totals, block.values.dtype, metric.squared, metric.unit)
+    part_rows, totals = totals_per_part(plan, block.values, len(anchors), metric.missing)
+    kernel = compiled(
+        _build_totals, block.values.dtype, metric.squared, metric.unit, metric.missing
+    )
     arguments = (
         weights_of(block),
         _int32s(labels),
@@ -46,7 +42,7 @@ def cluster_stats(
         totals.ravel(),
     )
     run(plan, kernel, block.values, part_rows, 0, *arguments)
-    return join_totals(totals, block)
+    return join_totals(totals, block, metric.missing)
 
 
 def label_sums(plan: Plan, masses: HostArray, labels: HostArray, n_clusters: int) -> HostArray:
@@ -58,21 +54,25 @@ def own_costs(
 ) -> HostArray:
     costs = np.empty(len(values))
     points = with_margin(metric.embed(np, centers.astype(np.float64)))
-    kernel = compiled(_build_costs, values.dtype, metric.squared, metric.unit)
+    kernel = compiled(_build_costs, values.dtype, metric.squared, metric.unit, metric.missing)
     run(plan, kernel, values, part_length(len(values), 4096), 0, _int32s(labels), points, costs)
     return costs
 
 
-def totals_per_part(plan: Plan, values: HostArray, n_clusters: int) -> tuple[int, HostArray]:
+def totals_per_part(
+    plan: Plan, values: HostArray, n_clusters: int, missing: bool
+) -> tuple[int, HostArray]:
     """Parts long enough to outweigh the table of totals that each fills, and those tables."""
-    part_rows, shape = _split(plan.budget, values.shape, n_clusters)
+    part_rows, shape = _split(plan.budget, values.shape, n_clusters, missing)
     return part_rows, np.zeros(shape)
 
 
 @lru_cache(maxsize=32)
-def _split(budget: int, shape: tuple[int, int], n_clusters: int) -> tuple[int, tuple[int, ...]]:
+def _split(
+    budget: int, shape: tuple[int, int], n_clusters: int, missing: bool
+) -> tuple[int, tuple[int, ...]]:
     n_rows, n_features = shape
-    width = totals_width(n_features)
+    width = totals_width(n_features, missing)
     most_parts = min(256, budget // (64 * n_clusters * width))
     # Short tables are split all the same, so that threads can share them.
     least_rows = min(max(32 * n_clusters, 4096), max(n_rows // 8, 512, 2**15 // (n_features + 32)))
@@ -80,8 +80,10 @@ def _split(budget: int, shape: tuple[int, int], n_clusters: int) -> tuple[int, t
     return part_rows, (max(1, -(-n_rows // part_rows)), n_clusters + SPACING, width)
 
 
-def join_totals(part_totals: HostArray, block: Block) -> ClusterStats:
-    return ClusterStats(sum_parts(part_totals)[:-SPACING, -block.values.shape[1] - 3 :])
+def join_totals(part_totals: HostArray, block: Block, missing: bool) -> ClusterStats:
+    totals, n_features = sum_parts(part_totals)[:-SPACING], block.values.shape[1]
+    observed = totals[:, : padded_width(n_features)][:, -n_features:] if missing else None
+    return ClusterStats(totals[:, -n_features - 3 :], observed)
 
 
 def sum_parts(totals: HostArray) -> HostArray:
@@ -97,7 +99,7 @@ def _int32s(labels: HostArray) -> HostArray:
     return np.ascontiguousarray(labels, np.int32)
 
 
-def _build_totals(squared: bool, unit: bool) -> Kernel:
+def _build_totals(squared: bool, unit: bool, missing: bool) -> Kernel:
     def totals(
         queue: Int64s,
         table: Table,
@@ -108,14 +110,15 @@ def _build_totals(squared: bool, unit: bool) -> Kernel:
         n_clusters: Int,
         part_totals: Doubles,
     ) -> None:
-        spare = own_tile(queue, room, take_seat(queue))
+        spare = own_tile(queue, room, enter_kernel(queue))
         rows, n_features = layout(table), table.shape[1]
         while True:
             part, start, stop = take_part(queue)
             if part < 0:
                 return
             sums = at(
-                pointer(part_totals), part * (n_clusters + SPACING) * totals_width(n_features)
+                pointer(part_totals),
+                part * (n_clusters + SPACING) * totals_width(n_features, missing),
             )
             for row in range(start, stop):
                 label = pointer(labels)[row]
@@ -123,16 +126,27 @@ def _build_totals(squared: bool, unit: bool) -> Kernel:
                     weight = pointer(weights)[row] if weights.size else 1.0
                     values, points = in_line(rows, row, spare), pointer(anchors)
                     scale = row_scale(values, n_features, points, unit)
-                    add_row(values, n_features, scale, 1.0, weight, label, points, sums, squared)
+                    add_row(
+                        values,
+                        n_features,
+                        scale,
+                        1.0,
+                        weight,
+                        label,
+                        points,
+                        sums,
+                        squared,
+                        missing,
+                    )
 
     return totals
 
 
-def _build_costs(squared: bool, unit: bool) -> Kernel:
+def _build_costs(squared: bool, unit: bool, missing: bool) -> Kernel:
     def costs(
         queue: Int64s, table: Table, room: Reals, labels: Int32s, points: Doubles, found: Doubles
     ) -> None:
-        spare = own_tile(queue, room, take_seat(queue))
+        spare = own_tile(queue, room, enter_kernel(queue))
         rows, n_features = layout(table), table.shape[1]
         while True:
             part, start, stop = take_part(queue)
@@ -142,6 +156,6 @@ def _build_costs(squared: bool, unit: bool) -> Kernel:
                 values = in_line(rows, row, spare)
                 point = at(pointer(points), pointer(labels)[row] * n_features)
                 scale = row_scale(values, n_features, point, unit)
-                pointer(found)[row] = row_cost(values, n_features, scale, point, squared)
+                pointer(found)[row] = row_cost(values, n_features, scale, point, squared, missing)
 
     return costs

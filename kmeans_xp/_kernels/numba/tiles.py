@@ -8,10 +8,10 @@ import math
 from typing import Any, TypeAlias
 
 from kmeans_xp._kernels.numba import simd, transpose
-from kmeans_xp._kernels.numba.launch import Pointer, inlined
+from kmeans_xp._kernels.numba.compiler import Pointer, inlined
 from kmeans_xp._kernels.numba.llvm import VECTOR_BYTES
 from kmeans_xp._kernels.numba.scalars import at, lesser, pointer, rolled
-from kmeans_xp._kernels.numba.simd import add_cost, lanes, load, splat, store, subtract
+from kmeans_xp._kernels.numba.simd import add_cost, difference, lanes, load, splat, store
 
 Layout: TypeAlias = tuple[Pointer, int, int, int]
 """A table's address, its steps between rows and between columns, and its width."""
@@ -90,7 +90,7 @@ def gather(
 
 @inlined
 def normalise(tile: Pointer, n_features: int, least_square: float) -> None:
-    """Put the tile's rows on the unit sphere. Shorter ones become zeros, equally far from all."""
+    """Put the tile's rows on the unit sphere. Short ones become zeros, equally far from all."""
     # Two sums, so that neither waits for its own last step.
     zero = even = odd = splat(tile, 0)
     column = 0
@@ -99,7 +99,7 @@ def normalise(tile: Pointer, n_features: int, least_square: float) -> None:
         column = rolled(column + 1)
     squares = simd.add(even, odd)
     scale = simd.divide(splat(tile, 1), simd.sqrt(squares))
-    scale = simd.where_less(squares, splat(tile, least_square), zero, scale)
+    scale = simd.where_less(splat(tile, least_square), squares, scale, zero)
     while column:
         column = rolled(column - 1)
         cell = at(tile, column * lanes(tile))
@@ -116,6 +116,7 @@ def four_costs(
     squared: bool,
     ahead: Pointer,
     stride: int,
+    missing: bool = False,
 ) -> tuple[Any, Any, Any, Any]:
     """The tile's costs at four points from `first`. Those from `stop` on repeat the last.
 
@@ -131,10 +132,10 @@ def four_costs(
         if stride:
             transpose.prefetch(at(ahead, column * stride))
         x = load(at(tile, column * lanes(tile)))
-        c0 = add_cost(c0, subtract(x, splat(tile, p0[column])), squared)
-        c1 = add_cost(c1, subtract(x, splat(tile, p1[column])), squared)
-        c2 = add_cost(c2, subtract(x, splat(tile, p2[column])), squared)
-        c3 = add_cost(c3, subtract(x, splat(tile, p3[column])), squared)
+        c0 = add_cost(c0, difference(x, splat(tile, p0[column]), missing), squared)
+        c1 = add_cost(c1, difference(x, splat(tile, p1[column]), missing), squared)
+        c2 = add_cost(c2, difference(x, splat(tile, p2[column]), missing), squared)
+        c3 = add_cost(c3, difference(x, splat(tile, p3[column]), missing), squared)
         column = rolled(column + 1)
     return c0, c1, c2, c3
 
@@ -151,12 +152,20 @@ def _rank(ranking: Any, cost: Any, number: Any) -> Any:
 
 @inlined
 def rank_tile(
-    tile: Pointer, n_features: int, points: Pointer, first: int, stop: int, squared: bool
+    tile: Pointer,
+    n_features: int,
+    points: Pointer,
+    first: int,
+    stop: int,
+    squared: bool,
+    missing: bool = False,
 ) -> Any:
     """The least and second least cost among points `first` to `stop`, and the former's index."""
     ranking = splat(tile, math.inf), splat(tile, math.inf), splat(tile, first)
     while first < stop:
-        c0, c1, c2, c3 = four_costs(tile, n_features, points, first, stop, squared, tile, 0)
+        c0, c1, c2, c3 = four_costs(
+            tile, n_features, points, first, stop, squared, tile, 0, missing
+        )
         ranking = _rank(ranking, c0, splat(tile, first))
         if first + 1 < stop:
             ranking = _rank(ranking, c1, splat(tile, first + 1))

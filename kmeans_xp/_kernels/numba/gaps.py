@@ -1,21 +1,21 @@
-"""How a Lloyd pass spends and renews the slack of a run of rows. `bounds` says what slack is."""
+"""How a Lloyd pass spends and renews the bound gaps of a run of rows. `bounds` defines them."""
 
 import math
 from typing import Any, TypeAlias
 
 from kmeans_xp._kernels.numba import simd
-from kmeans_xp._kernels.numba.launch import Pointer, inlined
+from kmeans_xp._kernels.numba.compiler import Pointer, inlined
 from kmeans_xp._kernels.numba.scalars import at, element, lesser, pointer, rolled, scratch
 from kmeans_xp._kernels.numba.simd import lanes, load, multiply, splat, store, subtract
 from kmeans_xp._kernels.numba.tiles import PADDING
 
-Slack: TypeAlias = tuple[Pointer, int, int, int]
-"""A run's slack: its address, the number of groups, the step between them, and its rows."""
+RunGaps: TypeAlias = tuple[Pointer, int, int, int]
+"""A run's gaps: their address, the number of groups, the step between those, and the rows."""
 
 # Rows go through each stage in runs of this length, which stay in cache.
 RUN = 1024
 LIST = RUN + PADDING
-# Multiplying by this undoes any upward rounding of a slack.
+# Multiplying by this undoes any upward rounding of a gap.
 _DOWN = 1 - 2.0**-22
 
 
@@ -31,14 +31,18 @@ def sure_gap(rival: Any, own: Any, error: Any, margins: Any) -> Any:
 
 
 @inlined
-def age(slack: Slack, labels: Pointer, owed: Any, marks: Pointer) -> None:
-    """Charge the centres' movement, and mark the rows with no slack left in some group.
+def age(run_gaps: RunGaps, labels: Pointer, center_drift: Any, marks: Pointer) -> None:
+    """Charge the centres' movement, and mark the rows with no gap left in some group.
 
-    If nothing is `owed`, the rows are new, and have neither slack nor a label.
+    With no `center_drift`, the rows are new, and have neither a gap nor a label.
     """
-    cells, n_groups, group_step, n_rows = slack
-    zero, by_group, row = splat(cells, 0), at(pointer(owed), owed.size - n_groups), 0
-    if owed.size == 0:
+    cells, n_groups, group_step, n_rows = run_gaps
+    zero, by_group, row = (
+        splat(cells, 0),
+        at(pointer(center_drift), center_drift.size - n_groups),
+        0,
+    )
+    if center_drift.size == 0:
         while row < n_rows:
             labels[row], row = -1, row + 1
     elif n_rows < group_step:  # Whole vectors of labels are looked up, so the last are padded.
@@ -48,11 +52,11 @@ def age(slack: Slack, labels: Pointer, owed: Any, marks: Pointer) -> None:
         labels = padded
     row = 0
     while row < n_rows:
-        own = simd.look_up(pointer(owed), at(labels, row)) if owed.size else zero
+        own = simd.look_up(pointer(center_drift), at(labels, row)) if center_drift.size else zero
         group, spent = 0, 0
         while group < n_groups:
             cell, left = at(cells, group * group_step + row), zero
-            if owed.size:
+            if center_drift.size:
                 charge = simd.add(own, splat(cells, by_group[group]))
                 left = multiply(subtract(load(cell), charge), splat(cells, _DOWN))
             store(cell, left)
@@ -114,7 +118,7 @@ def mark_for_group(
 
 @inlined
 def merge_group(ranks: Any, listed: Pointer, count: int, leaders: Any, cells: Pointer) -> None:
-    """Fold one group's ranks into each row's leaders, and leave minus its least length as slack."""
+    """Fold one group's ranks into each row's leaders, and leave minus its least length as its gap."""
     for position in range(count):
         row, best = listed[position], ranks[0][position]
         cells[row] = -best
@@ -126,10 +130,16 @@ def merge_group(ranks: Any, listed: Pointer, count: int, leaders: Any, cells: Po
 
 @inlined
 def renew_groups(
-    slack: Slack, tables: Any, stale: Pointer, count: int, leaders: Any, margins: Any, gaps: Pointer
+    run_gaps: RunGaps,
+    tables: Any,
+    stale: Pointer,
+    count: int,
+    leaders: Any,
+    margins: Any,
+    gaps: Pointer,
 ) -> None:
-    """Turn the lengths that `merge_group` left into slack, and the leaders' indices into labels."""
-    (cells, n_groups, group_step, n_rows), (order, group_of, errors) = slack, tables
+    """Turn the lengths from `merge_group` into gaps, and the leaders' indices into labels."""
+    (cells, n_groups, group_step, n_rows), (order, group_of, errors) = run_gaps, tables
     position, zero = 0, splat(cells, 0)
     while position < count:
         number, position = stale[position], rolled(position + 1)

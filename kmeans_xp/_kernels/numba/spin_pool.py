@@ -18,6 +18,7 @@ from numba import types
 from numba.core import cgutils
 
 from kmeans_xp._kernels.numba.arguments import Int64s
+from kmeans_xp._kernels.numba.internals import return_from_kernel
 from kmeans_xp._kernels.numba.llvm import emit, intrinsic
 from kmeans_xp._kernels.numba.scalars import at, fetch_add, pointer
 
@@ -38,16 +39,17 @@ else:
 _YIELD_ADDRESS: Any = ctypes.cast(_yield_core, ctypes.c_void_p).value
 
 
-class Crew:
+class SpinPool:
     """The helpers of one plan, and their board."""
 
-    def __init__(self) -> None:
+    def __init__(self, watch: Callable[..., None]) -> None:
+        self._watch = watch
         self._board = np.zeros(_YIELD + 1, np.int64)
         self._board[_YIELD] = _YIELD_ADDRESS
         self.address = self._board.ctypes.data
         self._on_duty: list[_thread.LockType] = []
 
-    def call(self, watch: Callable[..., None], n_helpers: int) -> None:
+    def call(self, n_helpers: int) -> None:
         """Have this many helpers watch the board."""
         self._on_duty = [duty for duty in self._on_duty if duty.locked()]
         with suppress(RuntimeError):  # Python starts no more threads, so the caller works alone.
@@ -55,12 +57,12 @@ class Crew:
                 duty = _thread.allocate_lock()
                 duty.acquire()
                 # `Thread.start` waits for the thread to run, which takes as long as a small pass.
-                _thread.start_new_thread(self._serve, (watch, duty))
+                _thread.start_new_thread(self._serve, (duty,))
                 self._on_duty.append(duty)
 
-    def _serve(self, watch: Callable[..., None], duty: _thread.LockType) -> None:
+    def _serve(self, duty: _thread.LockType) -> None:
         try:
-            watch(self._board)
+            self._watch(self._board)
         finally:
             duty.release()
 
@@ -90,7 +92,7 @@ def build_watch() -> Callable[..., None]:
 
 
 @intrinsic
-def take_seat(_: Any, queue: Any) -> Any:
+def enter_kernel(_: Any, queue: Any) -> Any:
     """A kernel's first call. Returns this thread's number, from 0, among those that run it.
 
     The thread that came from Python posts the kernel's own arguments, calls it again like any
@@ -107,11 +109,11 @@ def take_seat(_: Any, queue: Any) -> Any:
             taken = builder.atomic_rmw("xchg", _field(builder, board, _TAKEN), _WORD(1), "seq_cst")
             with builder.if_then(builder.icmp_signed("==", taken, _WORD(0))):
                 _lead(builder, board)
-                context.call_conv.return_native_none(builder)
+                return_from_kernel(context, builder)
         seat = builder.atomic_rmw("add", _field(builder, fields, SEATS), _WORD(1), "monotonic")
         most = builder.load(_field(builder, fields, MOST_SEATS))
         with builder.if_then(builder.icmp_signed(">=", seat, most)):
-            context.call_conv.return_native_none(builder)
+            return_from_kernel(context, builder)
         return seat
 
     return emit(types.int64, (queue,), build)
