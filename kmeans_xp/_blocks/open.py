@@ -14,6 +14,11 @@ from kmeans_xp._runtime.plan import TINY_WORK, Plan, make_plan, pass_work
 if TYPE_CHECKING:
     from kmeans_xp._io.dask_table import DaskTable
 
+# The portable path labels this much in a few milliseconds...
+_SMALL_WORK = 2**22
+# ...and this much in well under a second, which a request of so few rows prefers to a compiler.
+_FEW_ROWS, _FEW_ROWS_WORK = 1024, 2**30
+
 
 def plan_for(table: Table, n_points: int, device: str | None = None, n_calls: int = 1) -> Plan:
     """The plan for a call that measures the table's rows against `n_points` points.
@@ -22,6 +27,13 @@ def plan_for(table: Table, n_points: int, device: str | None = None, n_calls: in
     """
     work = pass_work(*table.shape, n_points)
     return make_plan(table.home, max(work, min(n_calls * work, TINY_WORK)), device)
+
+
+def plan_for_labels(table: Table, n_clusters: int, device: str | None = None) -> Plan:
+    """The plan for `predict`. A small request never waits for a compiler."""
+    work = pass_work(*table.shape, n_clusters)
+    is_small = work < (_FEW_ROWS_WORK if table.shape[0] <= _FEW_ROWS else _SMALL_WORK)
+    return make_plan(table.home, work, device, may_compile=not is_small)
 
 
 def open_rows(

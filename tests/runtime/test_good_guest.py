@@ -90,10 +90,11 @@ def test_ctrl_c_is_not_lost_while_a_kernel_loads():
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         kept = []
         for delay in range(10, 60):
+            kept.extend(_kernels.values())
+            _kernels.clear()
             try:
                 signal.setitimer(signal.ITIMER_REAL, delay / 5000)
-                _kernels.clear()
-                kept.append(compiled(build_pass, X.dtype, True, False, False, False))
+                compiled(build_pass, X.dtype, True, False, False, False)
                 time.sleep(1)
             except KeyboardInterrupt:
                 continue

@@ -33,7 +33,7 @@ def or_portable(primitive: Any, twin: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     def call(plan: Plan, *arguments: Any, **options: Any) -> Any:
-        if plan.may_compile or primitive is check_and_label:
+        if plan.may_compile or primitive in (check_and_label, nearest):
             try:
                 return twin(plan, *arguments, **options)
             except NoKernelError:
