@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kmeans_xp._kernels.numba import simd
-from kmeans_xp._kernels.numba.arguments import Doubles, Int, Int32s, Int64s, Reals, Table
+from kmeans_xp._kernels.numba.arguments import Doubles, Float, Int, Int32s, Int64s, Reals, Table
 from kmeans_xp._kernels.numba.compiler import Builder, Kernel, Pointer, compiled, inlined, reordered
 from kmeans_xp._kernels.numba.launch import own_tile, part_length, run, take_part
 from kmeans_xp._kernels.numba.scalars import at, lesser, pointer, rolled, scratch
@@ -22,7 +22,7 @@ from kmeans_xp._kernels.numba.tiles import (
     rank_tile,
     readable_width,
 )
-from kmeans_xp._kernels.portable.distances import PIECE
+from kmeans_xp._kernels.portable.distances import PIECE, mend_tiny
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
@@ -36,8 +36,10 @@ _BATCH_COSTS = _BATCH * PIECE
 
 def distances(plan: Plan, values: HostArray, metric: Metric, points: HostArray) -> HostArray:
     found = np.empty((len(values), len(points)), values.dtype)
-    _launch(plan, _build_distances, values, metric, points, found.ravel())
-    return found
+    limits, has_tiny = np.finfo(values.dtype), np.zeros(1, np.int64)
+    least_cost = float(limits.smallest_normal / limits.eps)
+    _launch(plan, _build_distances, values, metric, points, found.ravel(), least_cost, has_tiny)
+    return mend_tiny(plan, values, metric, points, found) if has_tiny[0] else found
 
 
 def two_nearest(
@@ -67,7 +69,7 @@ def _launch(
     values: HostArray,
     metric: Metric,
     points: HostArray,
-    *outputs: HostArray,
+    *outputs: HostArray | float,
 ) -> None:
     kernel = compiled(build, values.dtype, metric.squared, metric.unit, metric.missing)
     part_rows = part_length(len(values), max(PIECE, 2**19 // (points.size + 128)))
@@ -121,7 +123,14 @@ def _measure_piece(
 
 def _build_distances(squared: bool, unit: bool, missing: bool) -> Kernel:
     def distances(
-        queue: Int64s, table: Table, room: Reals, points: Reals, n_points: Int, found: Reals
+        queue: Int64s,
+        table: Table,
+        room: Reals,
+        points: Reals,
+        n_points: Int,
+        found: Reals,
+        least_cost: Float,
+        has_tiny: Int64s,
     ) -> None:
         tile = own_tile(queue, room, enter_kernel(queue))
         listed, costs = scratch(queue, _LIST), scratch(tile, _BATCH_COSTS)
@@ -148,12 +157,16 @@ def _build_distances(squared: bool, unit: bool, missing: bool) -> Kernel:
                         unit,
                         missing,
                     )
-                    for position in range(0, batch * PIECE, lanes(tile)):
-                        cell = at(costs, position)
-                        if unit:
-                            store(cell, simd.multiply(simd.load(cell), simd.splat(tile, 0.5)))
-                        elif squared:
-                            store(cell, simd.sqrt(simd.load(cell)))
+                    for point in range(batch if squared else 0):
+                        for position in range(0, count, lanes(tile)):
+                            cell = at(costs, point * PIECE + position)
+                            cost = simd.load(cell)
+                            if unit:
+                                store(cell, simd.multiply(cost, simd.splat(tile, 0.5)))
+                            else:
+                                store(cell, simd.sqrt(cost))
+                                if simd.less_bits(cost, simd.splat(tile, least_cost)):
+                                    pointer(has_tiny)[0] = 1
                     for row in range(count):
                         target = at(pointer(found), (piece + row) * n_points + first)
                         for point in range(batch):

@@ -118,7 +118,7 @@ def mark_for_group(
 
 @inlined
 def merge_group(ranks: Any, listed: Pointer, count: int, leaders: Any, cells: Pointer) -> None:
-    """Fold one group's ranks into each row's leaders, and leave minus its least length as its gap."""
+    """Fold one group's ranks into each row's leaders, and leave minus its least length as gap."""
     for position in range(count):
         row, best = listed[position], ranks[0][position]
         cells[row] = -best

@@ -36,7 +36,6 @@ if sys.platform == "win32":
     _yield_core = ctypes.windll.kernel32.SwitchToThread
 else:
     _yield_core = ctypes.CDLL(None).sched_yield
-_YIELD_ADDRESS: Any = ctypes.cast(_yield_core, ctypes.c_void_p).value
 
 
 class SpinPool:
@@ -45,7 +44,7 @@ class SpinPool:
     def __init__(self, watch: Callable[..., None]) -> None:
         self._watch = watch
         self._board = np.zeros(_YIELD + 1, np.int64)
-        self._board[_YIELD] = _YIELD_ADDRESS
+        self._board[_YIELD] = ctypes.cast(_yield_core, ctypes.c_void_p).value
         self.address = self._board.ctypes.data
         self._on_duty: list[_thread.LockType] = []
 
