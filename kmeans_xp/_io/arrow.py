@@ -14,12 +14,20 @@ def holds_numbers(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
+def holds_vectors(kind: Any) -> bool:
+    is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return is_list and not pa.types.is_map(kind) and holds_numbers(kind.value_type)
+
+
 def is_single_precision(kind: Any) -> bool:
+    kind = kind.value_type if holds_vectors(kind) else kind
     return bool(pa.types.is_floating(kind) and kind.bit_width <= 32)
 
 
 def as_floats(column: Any) -> HostArray:
     """A column as NumPy floats, with NaN for null."""
+    if pa.types.is_decimal(column.type):  # Arrow's direct cast can be wrong in the last digit.
+        column = column.cast(pa.string())
     numbers = column if pa.types.is_floating(column.type) else column.cast("double", safe=False)
     # `to_numpy` imports pandas, which takes longer than most fits.
     if numbers.null_count:

@@ -1,5 +1,7 @@
 """Dask arrays and data frames as tables."""
 
+import warnings
+from collections.abc import Hashable
 from itertools import accumulate
 from typing import Any
 
@@ -13,6 +15,7 @@ da = require("dask.array", "dask")
 
 # Kernels number the rows of a block in 32 bits.
 _MOST_CHUNK_ROWS = 2**31 - 1
+_SAMPLE_ROWS = 100
 
 
 class Outline(Table):
@@ -32,16 +35,13 @@ class DaskTable(Table):
     values: Any
     """A Dask array whose chunks are whole rows, in known numbers."""
 
-    def __init__(self, data: Any, name: str, empty: Table) -> None:
-        """`empty` is the table of a chunk with no rows."""
+    def __init__(self, data: Any, name: str, empty: Table | None) -> None:
+        """`empty` is the table of an array's chunk with no rows, or None for a frame."""
         self.name, self._given = name, data
-        if not isinstance(data, da.Array):
-            data = data.map_partitions(_numbers, name, meta=np.empty((0, 0), empty.dtype))
-            data = da.Array(
-                data.dask, data.name, (data.chunks[0], empty.shape[1:]), meta=data._meta
-            )
+        if empty is None:
+            data, empty = _frame_as_array(data, name)
         self.names, self.dtype, self.home = empty.names, empty.dtype, empty.home
-        self.is_view = empty.is_view
+        self.is_view = empty.is_view and isinstance(self._given, da.Array)
         self.values = with_known_chunks(data).rechunk({1: -1}, method="tasks")
         self.shape = (int(self.values.shape[0]), int(self.values.shape[1]))
         self.chunks: tuple[int, ...] = tuple(map(int, self.values.chunks[0]))
@@ -70,15 +70,52 @@ def with_known_chunks(data: Any) -> Any:
     return data.copy().compute_chunk_sizes() if np.isnan(data.shape).any() else data
 
 
-def _frame_table(frame: Any, name: str) -> Table:
+def _frame_as_array(frame: Any, name: str) -> tuple[Any, Table]:
+    """The array of a frame's numbers, and the table of a few of its rows."""
+    from kmeans_xp._io.frames import vector_widths
+
+    sample, widths = frame._meta, {}
+    if any(kind.kind == "O" for kind in sample.dtypes):  # Only rows show what objects are.
+        heads = (part.dropna().head(_SAMPLE_ROWS) for part in frame.partitions)
+        with warnings.catch_warnings(action="ignore"):  # About partitions with fewer rows.
+            sample = next(filter(len, heads), sample)
+        widths = vector_widths(sample, name)
+    try:
+        table = _frame_table(sample, name, widths)
+    except ValueError as error:
+        if not any(
+            isinstance(cell, str) and cell[:1] == "[" for cell in sample[:1].to_numpy().flat
+        ):
+            raise
+        setting = 'dask.config.set({"dataframe.convert-string": False})'
+        raise ValueError(f"{error} Dask turns lists into text unless {setting}.") from None
+    meta = np.empty((0, 0), table.dtype)
+    numbers = frame.map_partitions(_numbers, name, widths, table.shape[1], table.dtype, meta=meta)
+    chunks = (numbers.chunks[0], table.shape[1:])
+    return da.Array(numbers.dask, numbers.name, chunks, meta=numbers._meta), table
+
+
+def _frame_table(frame: Any, name: str, widths: dict[Hashable, int]) -> Table:
     from kmeans_xp._io.frames import frame_table
 
-    table = frame_table(frame, name)
+    table = frame_table(frame, name, widths)
     if table is None:
         raise TypeError(f"{name} has partitions of the unsupported type {type(frame).__name__}.")
     return table
 
 
-def _numbers(partition: Any, name: str) -> Array:
-    table = _frame_table(partition, name)
-    return table.read(0, table.shape[0])
+def _numbers(
+    partition: Any,
+    name: str,
+    widths: dict[Hashable, int],
+    n_columns: int,
+    dtype: str,
+    partition_info: Any = None,
+) -> Array:
+    if widths and len(partition) == 0:
+        return np.empty((0, n_columns), dtype)
+    name = f"partition {partition_info['number']} of {name}" if partition_info else name
+    table = _frame_table(partition, name, widths)
+    if table.shape[1] != n_columns:
+        raise ValueError(f"The vectors in {name} do not have the length of the first ones.")
+    return table.read(0, table.shape[0]).astype(dtype, copy=False)

@@ -62,7 +62,7 @@ def scan(
 
         return NpyTable(location, chosen, dtype)
     require("pyarrow.parquet", "parquet")
-    from kmeans_xp._io.parquet import ParquetTable
+    from kmeans_xp._io.parquet_table import ParquetTable
 
     return ParquetTable(location, chosen, dtype)
 

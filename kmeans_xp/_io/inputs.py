@@ -38,8 +38,13 @@ def _recognise(data: Any, name: str) -> Table:
     if is_dask(data):
         from kmeans_xp._io.dask_table import DaskTable
 
+        if data.ndim == 1 and not is_array(data) and data.dtype.kind == "O":  # Perhaps vectors.
+            series = DaskTable(data.to_frame(), name, None)
+            series.names = None
+            return series
         check_two_dimensions(data, name)
-        return DaskTable(data, name, _recognise(data._meta, name))
+        return DaskTable(data, name, _recognise(data._meta, name) if is_array(data) else None)
+    _refuse_lookalikes(data, name)
     refuse_sparse(data, name)
     if not isinstance(data, list | tuple) and not is_array(data):
         from kmeans_xp._io.frames import frame_table
@@ -49,6 +54,19 @@ def _recognise(data: Any, name: str) -> Table:
     values = as_real_array(data, name)
     check_two_dimensions(values, name)
     return ArrayTable(values, name)
+
+
+def _refuse_lookalikes(data: Any, name: str) -> None:
+    """Things that are easily passed where a table belongs."""
+    if hasattr(data, "get_params") and hasattr(type(data), "fit"):
+        rows = "pipeline[:-1].transform(X)" if hasattr(data, "steps") else "the rows themselves"
+        raise TypeError(f"{name} is a {type(data).__name__}, not a table. Pass {rows}.")
+    kind = getattr(type(data), "dtype", None) and data.dtype
+    if not is_array(data) and str(kind).lower().startswith(("categ", "enum")):
+        raise ValueError(
+            f"{name} is a category, not a table of numbers. To cluster on it, encode it as columns "
+            "of 0 and 1, as pandas.get_dummies does. kmeans_xp.explain takes categories as they are."
+        )
 
 
 def check_two_dimensions(values: Any, name: str) -> None:
@@ -94,6 +112,8 @@ def as_real_array(data: Any, name: str) -> Array:
         raise ValueError(f"Complex data not supported in {name}.")
     if values.dtype.kind in "biuf":
         return values
+    if values.dtype.name == "bfloat16":
+        return values.astype(np.float32)
     if values.dtype.kind not in "OUST":
         raise ValueError(f"{name} must hold real numbers, not {values.dtype}.")
     return _from_objects(np.asarray(data, dtype=object), name)

@@ -41,6 +41,8 @@ class Source(ABC):
     """Columns that the file itself marks as an index."""
     numeric: Collection[int] = ()
     """The positions of the columns that are known to hold numbers before they are read."""
+    vectors: Collection[int] = ()
+    """The positions of the columns whose cells are lists of numbers."""
     single_precision: Collection[int] = ()
     """The positions of the columns that float32 holds exactly."""
     typed_decimal: str | None = None

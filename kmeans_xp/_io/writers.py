@@ -1,8 +1,9 @@
 """Writes Arrow batches as CSV or Parquet."""
 
+import errno
 import sys
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,7 +26,7 @@ def write_table(path: Path | None, schema: Any, batches: Iterable[Any]) -> int:
 
     Returns the number of cells that were kept from running as formulas.
     """
-    with nullcontext(sys.stdout.buffer) if path is None else whole_file(path) as file:
+    with _standard_output() if path is None else whole_file(path) as file:
         if path is not None and path.suffix.lower() in _PARQUET:
             with require("pyarrow.parquet", "cli").ParquetWriter(file, schema) as parquet:
                 for batch in batches:
@@ -36,6 +37,15 @@ def write_table(path: Path | None, schema: Any, batches: Iterable[Any]) -> int:
             writer.write(batch.columns)
         file.flush()
         return writer.n_formulas
+
+
+@contextmanager
+def _standard_output() -> Iterator[BinaryIO]:
+    try:
+        yield sys.stdout.buffer
+    except OSError as error:
+        # That is how Windows reports a pipe whose reader has left.
+        raise BrokenPipeError if error.errno == errno.EINVAL else error from None
 
 
 class CsvWriter:

@@ -106,6 +106,10 @@ def describe_sheet(sheet: "Sheet") -> Profile:
 
 
 def _of_sheet_column(sheet: "Sheet", column: "Column") -> Summary:
+    if sheet.holds_vectors(column):
+        lengths = summarise(column.name, sheet.numbers(column))
+        sample = [f"{length:.0f} values" for length in lengths.sample]
+        return Summary(column.name, "vectors", column.n_numbers, sample, lengths.n_missing)
     if sheet.is_kept(column) and (column.n_texts or not column.n_numbers):
         texts = sheet.texts(column)
         distinct = texts.unique().drop_null()

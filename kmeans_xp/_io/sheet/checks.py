@@ -7,6 +7,8 @@ from kmeans_xp._io.sheet.sheet import Sheet
 from kmeans_xp._io.text.file import TextFile
 from kmeans_xp._runtime.arrays import HostArray
 
+_FEWEST_ROWS_TO_BE_BLANK = 3  # One or two rows may well have the same gap.
+
 
 def check_numbers(sheet: Sheet, columns: list[Column]) -> None:
     usual_decimal = sheet.usual_decimal()
@@ -34,6 +36,16 @@ def check_numbers(sheet: Sheet, columns: list[Column]) -> None:
                 f"{_name(sheet, column, cell)} could hold a decimal mark or a thousands separator. "
                 "Name the decimal mark with --decimal point or --decimal comma."
             )
+
+
+def check_filled(sheet: Sheet, columns: list[Column]) -> None:
+    """Refuse a column that was asked for and is wholly blank, as after a failed export."""
+    blank = [column.name for column in columns if column.n_filled == 0]
+    if blank and sheet.n_rows >= _FEWEST_ROWS_TO_BE_BLANK:
+        listed = ", ".join(map(repr, blank[:10]))
+        raise ValueError(
+            f"every cell of {listed} is blank or missing. Check how the file was made."
+        )
 
 
 def check_short_rows(sheet: Sheet) -> None:

@@ -2,12 +2,15 @@
 
 import copy
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from kmeans_xp._io.arrow_table import arrow_table
 from kmeans_xp._io.sheet.column import Column
 from kmeans_xp._io.sheet.sheet import Sheet
 from kmeans_xp._io.sheet.spool import stack
+from kmeans_xp._io.source import BATCH_CELLS
 from kmeans_xp._io.table import ArrayTable
 from kmeans_xp._runtime.arrays import HostArray
 
@@ -23,10 +26,14 @@ class Features(ArrayTable):
         source = sheet.source
         single = all(column.position in source.single_precision for column in columns)
         dtype = dtype or ("float32" if single else "float64")
-        super().__init__(
-            stack(sheet.blocks(columns), (sheet.n_rows, len(columns)), dtype), sheet.name
-        )
         self.headings = [column.name for column in columns]
+        blocks = sheet.blocks(columns)
+        if any(map(sheet.holds_vectors, columns)):
+            table = arrow_table(sheet.as_frame(columns), sheet.name, source.place)
+            self.headings = [str(name) for name in table.names or ()]
+            edges = table.edges(1 + BATCH_CELLS // max(1, table.shape[1]))
+            blocks = table.read_spans(list(pairwise(edges)))
+        super().__init__(stack(blocks, (sheet.n_rows, len(self.headings)), dtype), sheet.name)
         self.names = None if source.header is None else tuple(self.headings)
         self._source, self._totals_row = source, sheet.totals_row
         self._rows: Any = range(sheet.n_rows)

@@ -56,6 +56,7 @@ class ArrayColumns(Source):
         self._columns: Any = [*columns.values()] if isinstance(columns, dict) else columns.T
         self.width = len(self._columns)
         self.numeric = {j for j, column in enumerate(self._columns) if column.dtype.kind in "iuf"}
+        self.vectors = {j for j, column in enumerate(self._columns) if column.ndim == 2}
         self.single_precision = {
             j for j, column in enumerate(self._columns) if HOST.float_name(column) == "float32"
         }
@@ -71,4 +72,6 @@ class ArrayColumns(Source):
 
 
 def _as_arrow(values: HostArray) -> Any:
+    if values.ndim == 2:
+        return pa.FixedSizeListArray.from_arrays(_as_arrow(values.ravel()), values.shape[1])
     return pa.array(np.asarray(values, values.dtype.newbyteorder("=")))

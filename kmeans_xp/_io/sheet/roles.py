@@ -1,15 +1,18 @@
 """What each column is for: a feature, the identifier, the truth, or nothing."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from kmeans_xp._io.sheet import identifiers
-from kmeans_xp._io.sheet.checks import check_numbers, check_short_rows
+from kmeans_xp._io.sheet.checks import check_filled, check_numbers, check_short_rows
 from kmeans_xp._io.sheet.column import Column
 from kmeans_xp._io.sheet.sheet import Sheet
 from kmeans_xp._io.text.file import TextFile
+from kmeans_xp._runtime.arrays import HostArray
 
 _DATE = "date or time"
 _DATE_WORDS = {"date", "datetime", "timestamp", "datum", "fecha", "dob"}
@@ -24,6 +27,9 @@ class Request:
     truth: str | None = None
     columns: Sequence[str] = ()
     ignore: Sequence[str] = ()
+    weights: str | None = None
+    keep: Sequence[str] = ()
+    """Columns to copy to the output. "*" stands for all."""
     columns_from: str = "--columns"
     keeps_text: bool = False
     """Whether the cells of every column of text will be wanted."""
@@ -34,25 +40,38 @@ class Roles:
     features: list[Column]
     id: Column | None
     truth: Column | None
+    weights: Column | None
+    kept: list[Column]
     left_out: dict[str, str]  # name -> reason
 
 
 def read_with_roles(sheet: Sheet, request: Request, progress: bool = False) -> Roles:
     """Check the names in `request`, read the sheet, and give each column its role."""
-    id_ = sheet.column(request.id, "--id") if request.id is not None else None
-    truth = sheet.column(request.truth, "--truth") if request.truth is not None else None
+    named = {"--id": request.id, "--truth": request.truth, "--weights": request.weights}
+    id_, truth, weights = (None if n is None else sheet.column(n, by) for by, n in named.items())
     chosen = lookup(sheet, request.columns, request.columns_from)
+    keeps_all = any(name in ("*", "all") and not sheet.find(name) for name in request.keep)
+    kept = sheet.columns if keeps_all else lookup(sheet, request.keep, "--keep")
     reasons = dict.fromkeys(lookup(sheet, request.ignore, "--ignore"), "--ignore")
-    reasons |= {c: reason for c, reason in ((id_, "identifier"), (truth, "--truth")) if c}
-    for column in filter(reasons.__contains__, chosen):
+    special = (weights, "--weights"), (id_, "identifier"), (truth, "--truth")
+    reasons |= {column: reason for column, reason in special if column}
+    for column in (c for c in chosen if c in reasons and c is not weights):
         raise ValueError(
             f"{column.name!r} cannot be both a feature ({request.columns_from}) "
             f"and left out ({reasons[column]})."
         )
-    read_sheet(sheet, id_, [truth] if truth else [], request.keeps_text, progress)
+    read_sheet(sheet, id_, [*kept, *filter(None, [truth])], request.keeps_text, progress)
 
     taken = {*chosen, *reasons}
     others = [column for column in sheet.columns if column not in taken]
+    rest = f"not in {request.columns_from}" if chosen else None
+    if not chosen and (chosen := _vector_column(sheet, others)):
+        rest = "beside the vectors"
+        sheet.notes.append(f"{chosen[0].name} holds vectors, so it is used alone (see --columns).")
+    if weights in chosen:
+        del reasons[weights]
+    reasons |= {c: "lists" for c in others if sheet.holds_vectors(c) and c not in chosen}
+    others = [column for column in others if not sheet.holds_vectors(column)]
     candidates = [
         column
         for column in identifiers.find_identifiers(sheet, others)
@@ -60,7 +79,7 @@ def read_with_roles(sheet: Sheet, request: Request, progress: bool = False) -> R
     ]
     reasons |= dict.fromkeys(candidates, "identifier")
     for column in others:
-        if reason := f"not in {request.columns_from}" if chosen else _flaw(sheet, column):
+        if reason := rest or _flaw(sheet, column):
             reasons.setdefault(column, reason)
     first = sheet.columns[0]
     holds_names = first in others and first.n_texts > first.n_numbers and not first.is_date
@@ -71,8 +90,9 @@ def read_with_roles(sheet: Sheet, request: Request, progress: bool = False) -> R
     if not features:
         found = ", ".join(f"{name} ({reason})" for name, reason in list(left_out.items())[:8])
         raise ValueError(f"no column of numbers is left to cluster. Left out: {found}.")
-    check_numbers(sheet, features)
-    return Roles(features, id_, truth, left_out)
+    check_numbers(sheet, [*features, *filter(None, [weights])])
+    check_filled(sheet, chosen)
+    return Roles(features, id_, truth, weights, kept, left_out)
 
 
 def read_sheet(
@@ -94,7 +114,25 @@ def lookup(sheet: Sheet, lists: Sequence[str], asked_by: str) -> list[Column]:
     names = [
         name for entry in lists for name in ([entry] if sheet.find(entry) else entry.split(","))
     ]
+    # A model's features emb[0], emb[1] and so on are all in the column emb.
+    names = [name if sheet.find(name) else re.sub(r"\[\d+\]$", "", name) for name in names]
     return list(dict.fromkeys(sheet.column(name, asked_by) for name in names))
+
+
+def _vector_column(sheet: Sheet, columns: list[Column]) -> list[Column]:
+    """The one column of vectors, if there is one. Lists of whole numbers may be tags instead."""
+    lists = [column for column in columns if sheet.holds_vectors(column) and column.n_numbers]
+    found = [c for c in lists if pa.types.is_floating(sheet.cells(c).type.value_type)]
+    found = found or [c for c in lists if _have_one_length(sheet.numbers(c))]
+    if len(found) > 1:
+        names = ", ".join(column.name for column in found)
+        raise ValueError(f"several columns hold vectors: {names}. Choose with --columns.")
+    return found
+
+
+def _have_one_length(lengths: HostArray) -> bool:
+    usual = np.nanmedian(lengths)
+    return bool(usual > 1 and np.mean(lengths == usual) >= 0.9)
 
 
 def _flaw(sheet: Sheet, column: Column) -> str | None:

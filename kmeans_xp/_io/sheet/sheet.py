@@ -17,7 +17,7 @@ from kmeans_xp._io.sheet.column import Cell, Column
 from kmeans_xp._io.sheet.spool import spool
 from kmeans_xp._io.sheet.totals import holds_totals
 from kmeans_xp._io.source import Batch, ReadOptions, Source
-from kmeans_xp._io.text.numbers import decimal_mark, is_missing, parse
+from kmeans_xp._io.text.numbers import decimal_mark, is_missing, parse, parse_vectors
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.threads import Workers, default_thread_count
 
@@ -59,7 +59,7 @@ class Sheet:
 
     def read(self, kept: Collection[Column], progress: bool = False) -> None:
         """Read every row. `kept` are the columns whose `cells` will be wanted."""
-        verbatim = {column.position for column in kept}
+        verbatim = {*(column.position for column in kept), *self.source.vectors}
         self._last_texts: dict[int, Any] = {}
         hidden = None if progress else True  # None shows it only on a terminal.
         with (
@@ -82,8 +82,11 @@ class Sheet:
             column.n_numbers = self.n_rows - count
 
     def numbers(self, column: Column) -> HostArray:
-        """A column's values as float64, with NaN where it has none."""
+        """A column's values as float64, or its vectors' lengths, with NaN where it has none."""
         return np.concatenate([block[:, column.position] for block in self._numbers], dtype=float)
+
+    def holds_vectors(self, column: Column) -> bool:
+        return column.position in self.source.vectors
 
     def is_kept(self, column: Column) -> bool:
         return bool(self._cells.schema.get_field_index(str(column.position)) >= 0)
@@ -105,9 +108,11 @@ class Sheet:
         return (block[:, chosen] for block in self._numbers)
 
     def as_frame(self, columns: Sequence[Column], texts: Collection[Column] = ()) -> Any:
-        """An Arrow table: of strings for `texts` and kept columns of text, and else of floats."""
+        """An Arrow table: strings for `texts` and kept columns of text, vectors, or floats."""
 
         def cells(column: Column) -> Any:
+            if self.holds_vectors(column):
+                return self.cells(column)
             if self.is_kept(column) and (column.n_texts or column in texts):
                 return self.texts(column)
             return pa.array(self.numbers(column), from_pandas=True)
@@ -137,7 +142,10 @@ class Sheet:
     def _parse(self, batch: Batch, numbers: HostArray, workers: Workers) -> None:
         texts = self._last_texts = {}
         for j, cells in batch.cells.items():
-            if holds_numbers(cells.type) and cells.type != pa.bool_():
+            if j in self.source.vectors:
+                batch.cells[j] = cells = self._vectors(self.columns[j], cells)
+                numbers[:, j] = as_floats(cells.value_lengths())
+            elif holds_numbers(cells.type) and cells.type != pa.bool_():
                 numbers[:, j] = as_floats(cells)
                 self.columns[j].decimal = self.columns[j].decimal or self.source.typed_decimal
             else:
@@ -159,6 +167,14 @@ class Sheet:
             numbers[:, j] = column.parse(texts[j], self.n_rows, decimal, self.options.na)
 
         list(workers.map(convert, columns, at_once))
+
+    def _vectors(self, column: Column, cells: Any) -> Any:
+        if cells.type != pa.string():
+            return cells
+        lists, is_text = parse_vectors(cells)
+        if len(rows := np.flatnonzero(is_text)):
+            column.tally_texts(self.n_rows + rows, [cells[rows[0]].as_py()])
+        return lists
 
     def _blank_codes(self, numbers: HostArray) -> None:
         """Put NaN for the user's codes for "missing", and for infinities, which count as text."""

@@ -51,6 +51,7 @@ class TextFile(Source):
         self.header, self.width = layout.header, layout.width
         self.index_names = ["Unnamed: 0"] if layout.has_row_names else []
         self.numeric = set(() if options.decimal == "," else layout.plain_columns)
+        self.vectors = set(layout.vector_columns)
         self._lines: list[HostArray] = []
         self._n_cells: list[HostArray] = []
         self.notes: list[str] = []

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from kmeans_xp._io.source import TooWideError
-from kmeans_xp._io.text.numbers import MISSING, is_number, marks_of
+from kmeans_xp._io.text.numbers import MISSING, VECTOR, is_number, marks_of
 from kmeans_xp._io.text.parser import Dialect, parse_rows
 
 REMARKS = ("#", "```", "\x1a")
@@ -41,6 +41,8 @@ class TextLayout:
     """The width, less the empty columns that delimiters at the end of each line make."""
     plain_columns: list[int]
     """Those that start with numbers as programs write them, with decimal points."""
+    vector_columns: list[int]
+    """Those with cells such as ``[0.5, 1.2]``."""
     skipped_lines: int
     """Everything above the rows."""
     ignored_lines: list[int]
@@ -80,6 +82,7 @@ def find_layout(
         width=width,
         n_used_columns=n_used,
         plain_columns=_plain_columns(_few(data), n_used, delimiter),
+        vector_columns=_vector_columns(_few(data), width),
         skipped_lines=above[-1].last_line if above else 0,
         ignored_lines=[row.line for row in above if row is not header],
     )
@@ -309,6 +312,15 @@ def _plain_columns(rows: list[Record], width: int, delimiter: str) -> list[int]:
         for j, cells in enumerate(columns)
         if any(cells) and all(_PLAIN_NUMBER.fullmatch(c) or c in ("", "NA") for c in cells)
     ]
+
+
+def _vector_columns(rows: list[Record], width: int) -> list[int]:
+    def are_vectors(cells: Sequence[str]) -> bool:
+        vectors = [cell for cell in cells if cell[:1] == "[" and re.match(VECTOR, cell)]
+        return 2 * len(vectors) > sum(map(bool, cells)) and "." in "".join(vectors)
+
+    columns = zip(*(_pick(row, range(width)) for row in rows), strict=True)
+    return [j for j, cells in enumerate(columns) if are_vectors(cells)]
 
 
 def _refuse_split_numbers(data: list[Record], delimiter: str) -> None:

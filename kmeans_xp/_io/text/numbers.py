@@ -16,6 +16,9 @@ Cells = Any  # a pyarrow array of strings
 
 _MISSING_WORDS = ("na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none")
 MISSING = (*_MISSING_WORDS, "", "\\n", "?", ".", "-", "--")
+_FLOAT = r"(?:-?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|nan)"
+VECTOR = rf"^\[\s*{_FLOAT}(?:[,\s]+{_FLOAT})*\s*\]$"
+"""A list as Python, JSON or NumPy writes it."""
 _MINUS = "\N{MINUS SIGN}\N{EN DASH}"
 
 
@@ -87,6 +90,15 @@ def parse(
     values = np.full(len(cells), np.nan)
     values[numeric] = _parse_formatted(cells.filter(numeric), decimal)
     return values, ~(numeric | missing)
+
+
+def parse_vectors(cells: Cells) -> tuple[Any, NDArray[np.bool_]]:
+    """The cells as lists of floats (null where there is none), and which cells are other text."""
+    is_vector = as_mask(pc.match_substring_regex(cells, VECTOR))
+    inner = pc.replace_substring(pc.ascii_trim(_only(cells, is_vector), "[] \r\n"), ",", " ")
+    return pc.ascii_split_whitespace(inner).cast(pa.list_(pa.float64())), ~is_vector & ~is_missing(
+        cells, ()
+    )
 
 
 def _parse_plain(cells: Cells, decimal: str) -> NDArray[np.float64] | None:

@@ -1,0 +1,140 @@
+"""A Parquet file, or a folder of them, as a table."""
+
+import tempfile
+from bisect import bisect_right
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kmeans_xp._io.arrow import is_single_precision
+from kmeans_xp._io.arrow_table import ArrowColumns, check_types
+from kmeans_xp._io.parquet import PICK_COLUMNS, ParquetFiles, RowBatch, data_columns
+from kmeans_xp._io.stored import StoredTable
+from kmeans_xp._io.table import in_order
+from kmeans_xp._io.vectors import SAMPLE_VECTORS
+from kmeans_xp._runtime.arrays import HostArray
+from kmeans_xp._runtime.config import current_config
+from kmeans_xp._runtime.plan import DEFAULT_WORKING_MEMORY, MIB
+
+# A row group can be larger than memory, so it is streamed, in batches of this many cells. Each
+# column of a batch has a fixed cost, which a wide table spreads over a least number of rows.
+_BATCH_CELLS, _LEAST_BATCH_ROWS = 2**20, 8192
+# While a column is open, Arrow holds its dictionary and a page, both packed and unpacked. Writers
+# keep each to 1 MiB. The decoder and its buffers come on top.
+_PAGES_BYTES, _DECODER_BYTES = 4 * MIB, 2**15
+
+
+class ParquetTable(StoredTable):
+    def __init__(self, path: Path, columns: list[Any] | None, dtype: str | None) -> None:
+        self._source = source = ParquetFiles(path)
+        self.name, self._files, self._starts = str(path), source.files, source.starts
+        self._stored = list(columns or data_columns(source.schemas[0]))
+        source.check_columns(self._stored, only=columns is None)
+        fields = [[schema.field(name) for name in self._stored] for schema in source.schemas]
+        for file, found in zip(source.files, fields, strict=True):
+            check_types(file.name, found, PICK_COLUMNS)
+        self._columns = ArrowColumns(self.name, fields[0], self._chunks)
+        self.names = self._columns.names
+        self.shape = self._starts[-1], len(self.names)
+        single = all(is_single_precision(field.type) for found in fields for field in found)
+        self.dtype = dtype or ("float32" if single else "float64")
+
+    def _chunks(self, j: int) -> Iterator[Any]:
+        groups = range(len(self._source.groups))
+        batches = self._source.read_groups(groups, [self._stored[j]], SAMPLE_VECTORS)
+        return (batch.rows[0] for batch in batches)
+
+    def edges(self, most_rows: int) -> list[int]:
+        # Blocks lie column after column. Were those a power of two apart, a row's cells would all
+        # compete for one set of the cache, which slows a pass by half.
+        return super().edges(most_rows - (most_rows + 16) % 32 if most_rows > 64 else most_rows)
+
+    def _group_of(self, row: int) -> int:
+        return bisect_right(self._starts, row) - 1
+
+    def _decode(self, spans: Sequence[tuple[int, int]]) -> Generator[HostArray, None, None]:
+        touched = (range(self._group_of(a), self._group_of(b - 1) + 1) for a, b in spans)
+        with closing(self._batches(sorted(set().union(*touched)))) as batches:
+            end = 0
+            for start, stop in spans:
+                values = np.empty((stop - start, self.shape[1]), self.dtype, self._columns.order)
+                row = start
+                while row < stop:
+                    while end <= row:
+                        end, batch = next(batches)
+                    first, count = row - end + len(batch), min(stop, end) - row
+                    part, numbers = batch[first : first + count], range(row, row + count)
+                    self._write(part, values[row - start :][:count], numbers)
+                    row += count
+                yield values
+
+    def take(self, indices: HostArray) -> HostArray:
+        (rows, restore), done = in_order(indices), 0
+        values = np.empty((len(rows), self.shape[1]), self.dtype, self._columns.order)
+        touched = np.unique(np.searchsorted(self._starts, rows, side="right") - 1)
+        with closing(self._batches(touched.tolist())) as batches:
+            while done < len(rows):
+                end, batch = next(batches)
+                if (upto := int(np.searchsorted(rows, end))) > done:
+                    picks = rows[done:upto] - end + len(batch)
+                    part = batch[picks] if isinstance(batch, np.ndarray) else batch.take(picks)
+                    self._write(part, values[done:upto], rows[done:upto])
+                    done = upto
+        return values if restore is None else values[restore]
+
+    def _write(self, batch: Any, values: HostArray, rows: Any) -> None:
+        if isinstance(batch, np.ndarray):
+            values[:] = batch
+        else:
+            self._columns.write(batch, values, lambda row: self.locate(int(rows[row])))
+
+    def _batches(self, groups: Iterable[int]) -> Generator[RowBatch, None, None]:
+        budget = int((current_config().working_memory or DEFAULT_WORKING_MEMORY) * MIB)
+        cell_bytes = np.dtype(self.dtype).itemsize
+        least = 1 if any(self._columns.widths) else _LEAST_BATCH_ROWS
+        size = max(least, _BATCH_CELLS // self.shape[1])
+        size = max(1, min(size, budget // 16 // (cell_bytes * self.shape[1])))
+
+        def most_open(group: int) -> int:
+            """How many of a row group's columns may be decoded side by side."""
+            pages = min(2 * cell_bytes * self._source.groups[group].n_rows, _PAGES_BYTES)
+            return min(len(self._stored), max(32, budget // 2 // (pages + _DECODER_BYTES)))
+
+        for n_open, run in groupby(groups, most_open):
+            if n_open == len(self._stored) or any(self._columns.widths):
+                yield from self._source.read_groups(run, self._stored, size)
+            else:
+                for group in run:
+                    yield from self._through_disk(group, max(1, n_open // 4), size)
+
+    def _through_disk(self, group: int, n_open: int, size: int) -> Iterator[RowBatch]:
+        """Decode a wide row group to a temporary file, a strip of columns at a time."""
+        start, stop = self._starts[group : group + 2]
+        strips = [self._stored[j : j + n_open] for j in range(0, self.shape[1], n_open)]
+        with tempfile.TemporaryFile() as file:
+            offsets = []
+            for names in strips:
+                offsets.append(file.tell())
+                for _, batch in self._source.read_groups([group], names, _LEAST_BATCH_ROWS):
+                    cells = np.empty((len(batch), len(names)), self.dtype, "F")
+                    ArrowColumns(self.name, list(batch.schema), self._chunks).write(
+                        batch, cells, str
+                    )
+                    file.write(np.ascontiguousarray(cells).data)
+            for first in range(start, stop, size):
+                parts = [np.empty((min(size, stop - first), len(s)), self.dtype) for s in strips]
+                for offset, part in zip(offsets, parts, strict=True):
+                    file.seek(offset + (first - start) * part[0].nbytes)
+                    file.readinto(part.data)
+                yield RowBatch(first + len(parts[0]), np.hstack(parts))
+
+    def locate(self, row: int, column: int | None = None) -> str:
+        index = self._group_of(row)
+        file, number, _ = self._source.groups[index]
+        where = f"row {row - self._starts[index]} of row group {number}"
+        where += "" if file.name == self.name else f" in {file.name}"
+        return f"{super().locate(row, column)} ({where})"
