@@ -65,7 +65,7 @@ def _refuse_lookalikes(data: Any, name: str) -> None:
     if not is_array(data) and str(kind).lower().startswith(("categ", "enum")):
         raise ValueError(
             f"{name} is a category, not a table of numbers. To cluster on it, encode it as columns "
-            "of 0 and 1, as pandas.get_dummies does. kmeans_xp.explain takes categories as they are."
+            "of 0 and 1, as pandas.get_dummies does. kmeans_xp.explain takes it as it is."
         )
 
 

@@ -18,6 +18,7 @@ from kmeans_xp._io.table import in_order
 from kmeans_xp._io.vectors import SAMPLE_VECTORS
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.config import current_config
+from kmeans_xp._runtime.memory import how_many
 from kmeans_xp._runtime.plan import DEFAULT_WORKING_MEMORY, MIB
 
 # A row group can be larger than memory, so it is streamed, in batches of this many cells. Each
@@ -97,12 +98,12 @@ class ParquetTable(StoredTable):
         cell_bytes = np.dtype(self.dtype).itemsize
         least = 1 if any(self._columns.widths) else _LEAST_BATCH_ROWS
         size = max(least, _BATCH_CELLS // self.shape[1])
-        size = max(1, min(size, budget // 16 // (cell_bytes * self.shape[1])))
+        size = min(size, how_many(budget // 16, cell_bytes * self.shape[1]))
 
         def most_open(group: int) -> int:
             """How many of a row group's columns may be decoded side by side."""
             pages = min(2 * cell_bytes * self._source.groups[group].n_rows, _PAGES_BYTES)
-            return min(len(self._stored), max(32, budget // 2 // (pages + _DECODER_BYTES)))
+            return min(len(self._stored), max(32, how_many(budget // 2, pages + _DECODER_BYTES)))
 
         for n_open, run in groupby(groups, most_open):
             if n_open == len(self._stored) or any(self._columns.widths):

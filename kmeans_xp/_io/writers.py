@@ -1,4 +1,4 @@
-"""Writes Arrow batches as CSV or Parquet."""
+"""Writes Arrow tables as CSV or Parquet."""
 
 import errno
 import sys
@@ -21,7 +21,7 @@ _SUSPECTS = b'-+=@\xef",;\t\r\n'  # 0xef starts a full-width sign
 _SIGNED_NUMBER = r"^\s*[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?\s*$"
 
 
-def write_table(path: Path | None, schema: Any, batches: Iterable[Any]) -> int:
+def write_table(path: Path | None, schema: Any, parts: Iterable[Any]) -> int:
     """Write Parquet or CSV by extension, or CSV on standard output.
 
     Returns the number of cells that were kept from running as formulas.
@@ -29,12 +29,12 @@ def write_table(path: Path | None, schema: Any, batches: Iterable[Any]) -> int:
     with _standard_output() if path is None else whole_file(path) as file:
         if path is not None and path.suffix.lower() in _PARQUET:
             with require("pyarrow.parquet", "cli").ParquetWriter(file, schema) as parquet:
-                for batch in batches:
-                    parquet.write(batch)
+                for part in parts:
+                    parquet.write(part)
             return 0
         writer = CsvWriter(file, schema.names)
-        for batch in batches:
-            writer.write(batch.columns)
+        for part in parts:
+            writer.write([column.combine_chunks() for column in part.columns])
         file.flush()
         return writer.n_formulas
 

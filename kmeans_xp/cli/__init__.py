@@ -21,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         getattr(_commands, arguments.command)(arguments)
     except BrokenPipeError:  # the reader of standard output has left, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if argv is None:  # Or Python would try to flush it again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
         return 130

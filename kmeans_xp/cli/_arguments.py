@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 
 from kmeans_xp import __version__
 
+# Each k of a range is a fit of its own.
+_MOST_KS = 1000
 _MARKS = {"comma": ",", "point": ".", "semicolon": ";", "space": " ", "tab": "\t", "\\t": "\t"}
 
 
@@ -31,6 +33,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_report(demo)
     _add_device(demo)
     demo.set_defaults(k=None, metric=None, scale=None, seed=0, distance=False, save=None)
+    demo.set_defaults(size_min=None, size_max=None)
 
     _add_table(command("describe", "profile each column of a table"))
 
@@ -50,7 +53,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _add_table(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("table", type=Path, help="a CSV (or gzipped CSV), Parquet or .npy file")
+    parser.add_argument("table", type=Path, help="a CSV, Parquet or .npy file, or Parquet folder")
     add = parser.add_argument_group("reading (the layout is normally worked out)").add_argument
     add("--na", action="append", default=[], metavar="VALUE", help="means missing; repeatable")
     add("--header", type=_header, metavar="LINE", help="the line of column names, or none")
@@ -64,14 +67,17 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--columns", action="append", default=[], metavar="NAMES", help="use only these")
     add("--ignore", action="append", default=[], metavar="NAMES", help="leave these out")
     add("--truth", metavar="COLUMN", help="known classes: left out, and compared with the clusters")
+    add("--weights", metavar="COLUMN", help="how many rows each row counts as")
 
     group = parser.add_argument_group("clustering")
     add = group.add_argument
-    add("-k", type=_k, help="how many clusters, or a range to choose from (default: 2:10)")
+    add("-k", type=_k, help="how many clusters, or a range such as 2:10 (default: chosen)")
     metrics = ["euclidean", "manhattan", "cosine", "l2", "l1"]
     add("--metric", choices=metrics, help="default: euclidean")
-    scales = ["auto", "standard", "none"]
+    scales = ["auto", "standard", "log", "none"]
     add("--scale", choices=scales, help="default: auto, which standardises mixed units")
+    add("--size-min", type=_at_least(1), metavar="N", help="the fewest rows in a cluster")
+    add("--size-max", type=_at_least(1), metavar="N", help="the most rows in a cluster")
     add("--init", type=Path, metavar="MODEL", help="refit this model, keeping its cluster numbers")
     add("--seed", type=_at_least(0), default=0, help="default: 0")
     _add_device(group)
@@ -85,6 +91,8 @@ def _add_output(parser: argparse.ArgumentParser) -> Any:
         "--id", metavar="COLUMN", help="the identifier (default: an evident one, or the row number)"
     )
     add("--distance", action="store_true", help="add each row's distance to its centre")
+    kept = "add these input columns, or all of them"
+    add("--keep", action="append", nargs="?", const="*", default=[], metavar="NAMES", help=kept)
     return group
 
 
@@ -113,6 +121,9 @@ def _k(text: str) -> range:
         raise argparse.ArgumentTypeError(
             f"{text!r} is not a count such as 7 or a range such as 2:10"
         )
+    if len(ks) > _MOST_KS:
+        message = f"{text!r} has {len(ks):,} values, and the limit is {_MOST_KS:,}"
+        raise argparse.ArgumentTypeError(message)
     return ks
 
 

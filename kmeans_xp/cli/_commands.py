@@ -3,14 +3,14 @@
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import kmeans_xp
 from kmeans_xp._extras import require
 from kmeans_xp._io.sheet.checks import check_numbers
-from kmeans_xp._io.sheet.features import Features
+from kmeans_xp._io.sheet.features import Features, read_weights
 from kmeans_xp._io.sheet.gaps import count_gaps, without_gaps
 from kmeans_xp._io.sheet.opening import ArrayColumns, naming, open_sheet
 from kmeans_xp._io.sheet.roles import Request, Roles, read_sheet, read_with_roles
@@ -23,8 +23,9 @@ from kmeans_xp.cli._fitting import fit_model
 from kmeans_xp.cli._labelling import Labelling, label_rows, write_labels
 from kmeans_xp.cli._paths import check_outputs
 from kmeans_xp.cli._saved import Saved
+from kmeans_xp.exceptions import BlankRowsWarning
 from kmeans_xp.report._describe import describe_sheet
-from kmeans_xp.report._hints import sample_rows
+from kmeans_xp.report._hints import column_deviations, sample_rows
 
 
 def describe(arguments: Namespace) -> None:
@@ -52,7 +53,15 @@ def fit(arguments: Namespace) -> None:
     start = Saved.read(arguments.init) if arguments.init else None
     if start:
         start.check_refit(arguments.k)
-    request = Request(arguments.id, arguments.truth, arguments.columns, arguments.ignore)
+    request = Request(
+        id=arguments.id,
+        truth=arguments.truth,
+        columns=arguments.columns,
+        ignore=arguments.ignore,
+        weights=arguments.weights or next(iter(start.weights if start else ()), None),
+        keep=arguments.keep,
+        keeps_text=bool(arguments.report),
+    )
     _fit_sheet(arguments, *_read(arguments, request, start), start)
 
 
@@ -60,13 +69,14 @@ def predict(arguments: Namespace) -> None:
     check_outputs({"-o": _output(arguments)}, [arguments.table, arguments.model])
     saved = Saved.read(arguments.model)
     model = saved.model.set_params(device=arguments.device)
-    sheet, roles, X = _read(arguments, Request(arguments.id), saved)
+    sheet, roles, X = _read(arguments, Request(arguments.id, keep=arguments.keep), saved)
     said = _say(*_summary.about_columns(sheet, roles))
     with _reporting_warnings(said):
         labelling = label_rows(model, X, count_gaps(X), arguments.distance)
     with _optional("The summary"):
-        _say(*_summary.about_unlabelled(sheet, labelling))
-        _show(_summary.cluster_table(model, X, labelling))
+        _say(*_summary.about_unlabelled(sheet, model, labelling))
+        _show(_summary.size_table(model, labelling))
+        _say(*_summary.about_drift(saved, sample_rows(X), X))
     _write_labels(_output(arguments), sheet, roles, labelling)
 
 
@@ -87,22 +97,24 @@ def _fit_sheet(
     arguments: Namespace, sheet: Sheet, roles: Roles, X: Features, start: Saved | None
 ) -> None:
     said = _say(*_summary.about_columns(sheet, roles))
+    sample, gaps = sample_rows(X), count_gaps(X)
     with _optional("The check for codes that mean missing"):
-        said += _say(*_summary.about_codes(sample_rows(X), X))
-    gaps = count_gaps(X)
+        said += _say(*_summary.about_codes(sample, X))
+    weights = read_weights(sheet, roles.weights, gaps == X.shape[1])
     with _reporting_warnings(said):
-        fitted = fit_model(X, gaps, arguments, start and start.model)
+        fitted = fit_model(X, gaps, weights, arguments, start and start.model)
         labelling = label_rows(fitted.model, X, gaps, arguments.distance)
     with _optional("The summary"):
         if fitted.sweep is not None:
             _show(fitted.sweep)
-        said += _say(
-            *_summary.about_fit(fitted, sheet.n_rows), *_summary.about_unlabelled(sheet, labelling)
-        )
-        _show(_summary.cluster_table(fitted.model, X, labelling))
+        said += _say(*_summary.about_fit(fitted, sheet.n_rows))
+        said += _say(*_summary.about_unlabelled(sheet, fitted.model, labelling))
+        _show(_summary.center_table(fitted.model, X, labelling))
         said += _say(*_summary.about_truth(sheet, roles, labelling))
+        said += _say(*_summary.about_skew(fitted.model, labelling, sample, X))
+        said += _say(*_summary.about_drift(start, sample, X) if start else ())
     if arguments.save:
-        Saved.of(fitted.model, sheet, roles).write(arguments.save)
+        Saved.of(fitted.model, sheet, roles, column_deviations(sample)).write(arguments.save)
         _say(f"Wrote the model to {arguments.save}")
     if arguments.report:
         from kmeans_xp.cli._report import report
@@ -110,13 +122,13 @@ def _fit_sheet(
         with _optional("The report"), whole_file(arguments.report) as file:
             rows = without_gaps(X, gaps == 0)
             sizes = _summary.cluster_sizes(fitted.model, labelling)
-            cells = _summary.cluster_rows(fitted.model, X, labelling)
+            cells = _summary.center_rows(fitted.model, X, labelling)
             file.write(report(sheet.name, said, fitted.model, rows, fitted.sweep, cells, sizes))
     if arguments.command == "fit" or arguments.output:
         _write_labels(_output(arguments), sheet, roles, labelling)
 
 
-def _open(arguments: Namespace, saved_na: tuple[str, ...] = ()) -> Sheet:
+def _open(arguments: Namespace, saved_na: Sequence[str] = ()) -> Sheet:
     options = ReadOptions(
         na=tuple(dict.fromkeys([*saved_na, *arguments.na])),
         encoding=arguments.encoding,
@@ -135,6 +147,9 @@ def _read(
         read = saved.read_its_columns if saved else read_with_roles
         roles = read(sheet, request, progress=True)
         X = Features(sheet, roles.features)
+        if saved and X.shape[1] != saved.model.n_features_in_:
+            needed = count(saved.model.n_features_in_, "column")
+            raise ValueError(f"the model needs {needed} of numbers, but this has {X.shape[1]}.")
     X.names = saved.model.column_names_ if saved else X.names
     return sheet, roles, X
 
@@ -175,5 +190,6 @@ def _optional(part: str) -> Iterator[None]:
 def _reporting_warnings(said: list[str]) -> Iterator[None]:
     """Say the library's warnings as lines of the summary."""
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        warnings.simplefilter("ignore", BlankRowsWarning)  # The summary says more.
         yield
     said += _say(*dict.fromkeys(f"Warning: {warning.message}" for warning in caught or ()))

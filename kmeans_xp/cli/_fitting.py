@@ -21,32 +21,47 @@ class Fit(NamedTuple):
     """How many rows shaped the centres."""
 
 
-def fit_model(X: Features, gaps: HostArray, arguments: Namespace, start: Any) -> Fit:
+def fit_model(
+    X: Features, gaps: HostArray, weights: HostArray | None, arguments: Namespace, start: Any
+) -> Fit:
     """`gaps` counts each row's missing cells, and `start` is a model or None."""
-    options: dict[str, Any] = {"metric": "euclidean", "scale": "auto"}
-    usable = gaps == 0
+    options = _options(arguments, start)
+    limits = {name: size for name in ("size_min", "size_max") if (size := getattr(arguments, name))}
+    usable = gaps < X.shape[1]
+    if options["metric"] == "cosine" and gaps.any():  # A direction needs every cell.
+        if limits:
+            raise ValueError("size limits under the cosine metric need a table without gaps.")
+        usable = gaps == 0
+        X, weights = without_gaps(X, usable), None if weights is None else weights[usable]
     n_rows = int(usable.sum())
-    ks = arguments.k or range(2, max(3, min(11, n_rows)))
-    if start is not None:
-        options |= {"metric": start.metric_, "init": start}
-        options["center"] = getattr(start, "center", "auto")
-        ks = [len(start.cluster_centers_)]
-    if ks[-1] > n_rows:
-        raise ValueError(
-            f"cannot make {ks[-1]} clusters from {count(n_rows, 'row')} with no missing cell. "
-            "Pass a smaller -k."
+    ks = arguments.k if start is None else [len(start.cluster_centers_)]
+    if ks is None and n_rows <= 10:
+        ks = range(2, max(3, n_rows))
+    if ks and ks[-1] > n_rows:
+        rows = count(n_rows, "row") + " with enough cells" * (n_rows < len(gaps))
+        raise ValueError(f"cannot make {ks[-1]} clusters from {rows}. Pass a smaller -k.")
+    chooses = ks is None or len(ks) > 1
+    is_long = chooses or n_rows * X.shape[1] >= _PROGRESS_FROM_CELLS
+    options["verbose"] = int(is_long and sys.stderr.isatty())
+    sweep = None
+    if chooses:
+        asked: dict[str, Any] = {"ks": ks, "sample_weight": weights}
+        sweep = kmeans_xp.choose_k(
+            X, **{k: v for k, v in asked.items() if v is not None}, **options
         )
-    X = X if usable.all() else without_gaps(X, usable)
-    scale = arguments.scale or options["scale"]
-    is_long = len(ks) > 1 or n_rows * X.shape[1] >= _PROGRESS_FROM_CELLS
-    settings: dict[str, Any] = options | {
-        "metric": arguments.metric or options["metric"],
-        "scale": None if scale == "none" else scale,
-        "random_state": arguments.seed,
-        "device": arguments.device,
-        "verbose": int(is_long and sys.stderr.isatty()),
-    }
-    if len(ks) == 1:
-        return Fit(kmeans_xp.KMeans(ks[0], **settings).fit(X), None, n_rows)
-    sweep = kmeans_xp.choose_k(X, ks, **settings)
-    return Fit(sweep.model, sweep, n_rows)
+        if not limits:
+            return Fit(sweep.model, sweep, n_rows)
+    model = kmeans_xp.KMeans(ks[0] if sweep is None else sweep.best_k, **options, **limits)
+    return Fit(model.fit(X, sample_weight=weights), sweep, n_rows)
+
+
+def _options(arguments: Namespace, start: Any) -> dict[str, Any]:
+    metric = arguments.metric or ("euclidean" if start is None else start.metric_)
+    # From a model, "auto" scales as that model does.
+    scale = None if arguments.scale == "none" else arguments.scale or "auto"
+    options = {"metric": metric, "scale": scale, "missing": "ignore"}
+    if start is not None:
+        is_changed = arguments.metric or scale != "auto"
+        options["init"] = start.cluster_centers_ if is_changed else start
+        options["center"] = getattr(start, "center", "auto")
+    return options | {"random_state": arguments.seed, "device": arguments.device}

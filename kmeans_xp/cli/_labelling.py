@@ -1,6 +1,5 @@
 """Every row's label, written out in the input's order."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 from kmeans_xp._io.sheet.features import Features
 from kmeans_xp._io.sheet.gaps import without_gaps
 from kmeans_xp._io.sheet.roles import Roles
-from kmeans_xp._io.sheet.sheet import Sheet
+from kmeans_xp._io.sheet.sheet import Sheet, distinct_names
 from kmeans_xp._io.writers import write_table
 from kmeans_xp._runtime.arrays import HostArray
 
@@ -27,10 +26,11 @@ class Labelling(NamedTuple):
 
 def label_rows(model: Any, X: Features, gaps: HostArray, distance: bool) -> Labelling:
     """`gaps` counts each row's missing cells."""
-    if not gaps.any():
-        if distance:
-            return Labelling(*model.predict(X, return_distance=True))
-        return Labelling(model.labels_ if hasattr(model, "labels_") else model.predict(X), None)
+    if not gaps.any() or (model.missing == "ignore" and model.metric_ != "cosine"):
+        if not hasattr(model, "labels_"):
+            found = model.predict(X, return_distance=distance)
+            return Labelling(*found) if distance else Labelling(found, None)
+        return Labelling(model.labels_, _own_distances(model, X) if distance else None)
     usable = 2 * gaps <= X.shape[1]
     labels, distances = np.full(len(gaps), NO_LABEL, np.int32), np.full(len(gaps), np.nan)
     if usable.any():
@@ -39,17 +39,29 @@ def label_rows(model: Any, X: Features, gaps: HostArray, distance: bool) -> Labe
     return Labelling(labels, distances if distance else None, int(np.sum(gaps[usable] > 0)))
 
 
+def _own_distances(model: Any, X: Features) -> HostArray:
+    nearest, distances = model.predict(X, return_distance=True)
+    # Size limits keep some rows from their nearest centre.
+    moved = np.flatnonzero(nearest != model.labels_)
+    for start in range(0, len(moved), _BATCH_ROWS // 64):
+        rows = moved[start : start + _BATCH_ROWS // 64]
+        to_all = model.transform(X.part(X.values[rows], rows))
+        distances[rows] = to_all[np.arange(len(rows)), model.labels_[rows]]
+    return np.asarray(distances)
+
+
 def write_labels(path: Path | None, sheet: Sheet, roles: Roles, labelling: Labelling) -> int:
     """Write the labels, and count the cells that were kept from running as formulas."""
-    inputs = {column.name: sheet.cells(column) for column in [roles.id] if column}
-    inputs = ({} if roles.id else {"row": pa.chunked_array([np.arange(sheet.n_rows)])}) | inputs
-    results = {"Predicted": labelling.labels, "Distance": labelling.distances}
-    is_empty = labelling.labels == NO_LABEL
-    outputs = {name: pa.array(v, mask=is_empty) for name, v in results.items() if v is not None}
-    table = pa.table([*inputs.values(), *outputs.values()], [*inputs, *outputs])
-
-    def batches() -> Iterator[Any]:
-        for start in range(0, len(table), _BATCH_ROWS):
-            yield from table.slice(start, _BATCH_ROWS).combine_chunks().to_batches()
-
-    return write_table(path, table.schema, batches())
+    labels, distances, _ = labelling
+    is_empty = labels == NO_LABEL
+    columns = [
+        (roles.id.name, sheet.cells(roles.id)) if roles.id else ("row", np.arange(len(labels))),
+        ("Predicted", pa.array(labels, mask=is_empty)),
+        *([] if distances is None else [("Distance", pa.array(distances, pa.float64(), is_empty))]),
+        *((column.name, sheet.cells(column)) for column in roles.kept if column is not roles.id),
+    ]
+    names, cells = zip(*columns, strict=True)
+    table = pa.table(list(cells), distinct_names(names))
+    size = 1 + _BATCH_ROWS * 4 // max(4, len(names))
+    parts = (table.slice(start, size).combine_chunks() for start in range(0, len(table), size))
+    return write_table(path, table.schema, parts)

@@ -1,9 +1,12 @@
 """A model file together with how its table was read."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from kmeans_xp._estimators.model_file import load_with_reading
+from kmeans_xp._estimators.model_format import save
 from kmeans_xp._io.sheet.roles import Request, Roles, lookup, read_with_roles
 from kmeans_xp._io.sheet.sheet import Sheet
 
@@ -11,29 +14,32 @@ from kmeans_xp._io.sheet.sheet import Sheet
 @dataclass(frozen=True)
 class Saved:
     model: Any
-    columns: list[str]  # empty for a model that Python fitted on a bare array
-    na: tuple[str, ...]
-    id: str | None
+    columns: list[str]
+    """Empty for a model that Python fitted on a bare array."""
+    na: list[str]
+    id: list[str]
+    weights: list[str]
+    """As with `id`, the column's name, if there was one."""
+    deviations: list[str]
+    """Those of the training table's features, by which to notice a broken file."""
 
     @classmethod
-    def of(cls, model: Any, sheet: Sheet, roles: Roles) -> "Saved":
-        names = [column.name for column in roles.features]
-        return cls(model, names, sheet.options.na, roles.id.name if roles.id else None)
+    def of(cls, model: Any, sheet: Sheet, roles: Roles, deviations: Iterable[float]) -> "Saved":
+        columns, id_, weights = (
+            [column.name for column in some if column]
+            for some in (roles.features, [roles.id], [roles.weights])
+        )
+        spreads = [f"{deviation:.4g}" for deviation in deviations]
+        return cls(model, columns, list(sheet.options.na), id_, weights, spreads)
 
     @classmethod
     def read(cls, path: Path) -> "Saved":
-        from kmeans_xp._estimators.model_file import load_with_reading
-
         model, reading = load_with_reading(path)
-        names = reading.get("columns") or model.column_names_ or ()
-        id_ = next(iter(reading.get("id", [])), None)
-        return cls(model, [str(name) for name in names], tuple(reading.get("na", [])), id_)
+        reading["columns"] = reading.get("columns") or list(map(str, model.column_names_ or ()))
+        return cls(model, *(reading.get(field.name, []) for field in fields(cls)[1:]))
 
     def write(self, path: Path) -> None:
-        from kmeans_xp._estimators.model_format import save
-
-        id_ = [] if self.id is None else [self.id]
-        save(self.model, path, {"columns": self.columns, "na": list(self.na), "id": id_})
+        save(self.model, path, {f.name: getattr(self, f.name) for f in fields(self)[1:]})
 
     def check_refit(self, ks: range | None) -> None:
         n_clusters = len(self.model.cluster_centers_)
@@ -42,8 +48,10 @@ class Saved:
 
     def read_its_columns(self, sheet: Sheet, request: Request, progress: bool) -> Roles:
         """Read the model's columns by name, or by position where either side has no names."""
-        if request.id is None and self.id is not None and sheet.find(self.id):
-            request = replace(request, id=self.id)
+        # A saved index has no name of its own, and has to prove again that it identifies rows.
+        for name in self.id:
+            if request.id is None and sheet.find(name) and not name.startswith("Unnamed: "):
+                request = replace(request, id=name)
         named = self.model.column_names_ is not None
         has_header = sheet.source.header is not None
         by_name = all(map(sheet.find, self.columns)) or (named and has_header)
@@ -56,10 +64,5 @@ class Saved:
                 raise ValueError("--init keeps the model's columns. Drop --columns.")
             return roles
         roles = read_with_roles(sheet, request, progress)
-        if len(roles.features) != self.model.n_features_in_:
-            raise ValueError(
-                f"the model needs {self.model.n_features_in_} columns of numbers, but this has "
-                f"{len(roles.features)}, and there are no names to match them by."
-            )
         sheet.notes.append("The columns are matched by position, for want of names.")
         return roles

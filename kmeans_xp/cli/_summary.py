@@ -16,15 +16,16 @@ from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._text import count, format_alike, format_cell, text_table
 from kmeans_xp.cli._fitting import Fit
 from kmeans_xp.cli._labelling import NO_LABEL, Labelling
+from kmeans_xp.cli._saved import Saved
 from kmeans_xp.report import _hints
 
 _MAX_NAMES = 100
 _CLUSTERS_PER_TABLE = 10
 
 
-def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
-    return ", ".join(names[:_MAX_NAMES]) + more
+def _listed(names: Sequence[str], most: int = _MAX_NAMES) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def about_columns(sheet: Sheet, roles: Roles) -> list[str]:
@@ -59,26 +60,54 @@ def about_codes(sample: HostArray, X: Features) -> list[str]:
 
 
 def about_fit(fitted: Fit, n_rows: int) -> Iterator[str]:
-    model = fitted.model
+    model, sweep = fitted.model, fitted.sweep
+    if sweep is not None and not getattr(sweep, "clear", True):
+        others = " or ".join(str(k) for k in sweep.shortlist if k != sweep.best_k)
+        yield (
+            f"The number of clusters is unclear. {sweep.best_k} is used, but the table supports "
+            f"{others or 'other numbers'} about as well. Pick what suits your purpose with -k."
+        )
     if model.feature_scales_ is None:
         yield "Not scaled: distances are in the table's own units (see --scale)."
+    elif model.feature_log_units_ is not None:
+        logged = count(np.count_nonzero(model.feature_log_units_), "skewed column")
+        yield f"Scaled: the columns are standardised, after taking the logarithm of {logged}."
     else:
         why = ", because their spreads differ widely" if model.scale == "auto" else ""
         yield f"Scaled: the columns are standardised{why} (see --scale)."
     line = f"Fitted {count(model.n_clusters, 'cluster')} on {count(fitted.n_rows, 'row')}"
-    if fitted.n_rows < n_rows:
-        line += f", without the {n_rows - fitted.n_rows:,} with missing cells"
+    line += f" of {n_rows:,}" if fitted.n_rows < n_rows else ""
     inertia = format_cell(model.inertia_)
     yield f"{line}: {model.metric_} distance, inertia {inertia}, on {model.backend_}."
 
 
-def about_unlabelled(sheet: Sheet, labelling: Labelling) -> Iterator[str]:
+def about_unlabelled(sheet: Sheet, model: Any, labelling: Labelling) -> Iterator[str]:
     if labelling.n_filled:
         rows = count(labelling.n_filled, "row")
         yield f"{rows} labelled with training means in place of missing cells."
     if len(empty := np.flatnonzero(labelling.labels[: sheet.totals_row] == NO_LABEL)):
-        rows, first = count(len(empty), "row"), sheet.source.place(empty[0])
-        yield f"{rows} given an empty label, for missing over half of the cells; first at {first}."
+        reason = "having no value" if model.missing == "ignore" else "missing over half the cells"
+        if model.metric_ == "cosine":
+            reason = "being all zeros or missing over half the cells"
+        places = ", ".join(map(sheet.source.place, empty[:3])) + " and more" * (len(empty) > 3)
+        yield f"{count(len(empty), 'row')} given an empty label, for {reason}: {places}."
+
+
+def about_skew(model: Any, labelling: Labelling, sample: HostArray, X: Features) -> Iterator[str]:
+    if skewed := _hints.skew_behind_small_clusters(model, cluster_sizes(model, labelling), sample):
+        yield (
+            "A few far rows have a cluster to themselves. For more even clusters, try --scale log, "
+            f"which draws in the long tails of {_listed([X.headings[j] for j in skewed], 5)}."
+        )
+
+
+def about_drift(saved: Saved, sample: HostArray, X: Features) -> Iterator[str]:
+    drifts = _hints.find_drift(saved.model, sample, list(map(float, saved.deviations)))
+    for column, *figures in drifts[:_MAX_NAMES]:
+        yield (
+            "Warning: {} has moved far from the training table: its mean is {} (deviation {}), "
+            "and was {} ({}). Check its units."
+        ).format(X.headings[column], *map(format_cell, figures))
 
 
 def about_truth(sheet: Sheet, roles: Roles, labelling: Labelling) -> list[str]:
@@ -104,23 +133,35 @@ def cluster_sizes(model: Any, labelling: Labelling) -> HostArray:
     return np.bincount(labelling.labels + 1, minlength=len(model.cluster_centers_) + 1)[1:]
 
 
-def cluster_rows(model: Any, X: Features, labelling: Labelling) -> list[list[str]]:
-    sizes, centers = cluster_sizes(model, labelling), model.cluster_centers_.T[:_MAX_NAMES]
-    return [
-        ["cluster", *map(str, range(len(sizes)))],
-        ["rows", *(f"{size:,}" for size in sizes)],
-        ["share", *(f"{size / max(sizes.sum(), 1):.1%}" for size in sizes)],
-        *([name, *format_alike(values)] for name, values in zip(X.headings, centers, strict=False)),
-    ]
+def size_table(model: Any, labelling: Labelling) -> str:
+    before = ["share in training", *_shares(model.cluster_sizes_)]
+    return _in_pages([*_size_rows(cluster_sizes(model, labelling)), before])
 
 
-def cluster_table(model: Any, X: Features, labelling: Labelling) -> str:
-    """A column for each cluster, with its size and then its centre, a few clusters at a time."""
-    rows = cluster_rows(model, X, labelling)
-    tables = [
+def center_rows(model: Any, X: Features, labelling: Labelling) -> list[list[str]]:
+    centers = zip(X.headings, model.cluster_centers_.T[:_MAX_NAMES], strict=False)
+    sizes = _size_rows(cluster_sizes(model, labelling))
+    return sizes + [[name, *format_alike(values)] for name, values in centers]
+
+
+def center_table(model: Any, X: Features, labelling: Labelling) -> str:
+    n_more = X.shape[1] - _MAX_NAMES
+    more = f"\n... and {count(n_more, 'more column')}" if n_more > 0 else ""
+    return _in_pages(center_rows(model, X, labelling)) + more
+
+
+def _size_rows(sizes: HostArray) -> list[list[str]]:
+    numbers = ["cluster", *map(str, range(len(sizes)))]
+    return [numbers, ["rows", *(f"{size:,}" for size in sizes)], ["share", *_shares(sizes)]]
+
+
+def _shares(sizes: HostArray) -> list[str]:
+    return [f"{size / max(sizes.sum(), 1):.1%}" for size in sizes]
+
+
+def _in_pages(rows: list[list[str]]) -> str:
+    """A table with a column for each cluster, a few clusters at a time."""
+    return "\n\n".join(
         text_table([[row[0], *row[start : start + _CLUSTERS_PER_TABLE]] for row in rows])
         for start in range(1, len(rows[0]), _CLUSTERS_PER_TABLE)
-    ]
-    if X.shape[1] > _MAX_NAMES:
-        tables.append(f"... and {count(X.shape[1] - _MAX_NAMES, 'more column')}")
-    return "\n\n".join(tables)
+    )

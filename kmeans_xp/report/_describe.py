@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from kmeans_xp._io.files import read_file
 from kmeans_xp._runtime.arrays import HOST, is_array, to_host
+from kmeans_xp._runtime.memory import floats, how_many
 from kmeans_xp._runtime.plan import make_plan
 from kmeans_xp._text import format_cell, html_table, text_table
 
@@ -45,8 +46,11 @@ class Profile(dict[str, list[Any]]):
     def of(cls, summarise: Callable[[T], Summary], columns: Sequence[T], n_rows: int) -> "Profile":
         """Summarise each column, several at a time where they are long."""
         with make_plan(HOST, work=0) as plan:
-            # A column under way is held three times over, in eight bytes a cell.
-            at_once = plan.budget // (24 * n_rows) if n_rows >= _THREADS_FROM_ROWS else 1
+            at_once = (
+                how_many(plan.budget, floats(n_rows, copies=3))
+                if n_rows >= _THREADS_FROM_ROWS
+                else 1
+            )
             summaries = plan.workers.map(summarise, columns, at_once)
             rows = [(*labels, *statistics) for *labels, statistics in summaries]
         headings = _LABELS + _STATISTICS

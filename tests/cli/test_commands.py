@@ -1,12 +1,10 @@
 import csv
-import io
 import re
 import subprocess
 import sys
 import tracemalloc
 from html.parser import HTMLParser
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -18,7 +16,6 @@ import kmeans_xp
 from kmeans_xp._io import writers
 from kmeans_xp._io.sheet import gaps, spool
 from kmeans_xp._io.text import file as text_file
-from kmeans_xp.cli import main
 from kmeans_xp.report import _hints
 
 GROUPS = np.arange(90) % 3
@@ -38,19 +35,8 @@ def table(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def run(table, capsys):
-    def run(line, status=0):
-        try:
-            code = main(line.split())
-        except SystemExit as stop:
-            code = stop.code
-        out, err = capsys.readouterr()
-        assert code == status, err
-        header, *rows = list(csv.reader(io.StringIO(out, newline=""))) or [[]]
-        labels = [row[1] for row in rows] if "Predicted" in header else None
-        return SimpleNamespace(out=out, err=err, header=header, rows=rows, labels=labels)
-
-    return run
+def run(table, command):
+    return command
 
 
 def test_fit_labels_every_row_and_says_what_it_did(run, table):
@@ -112,17 +98,30 @@ def test_ids_are_written_back_as_they_were(run):
     assert pd.read_parquet("out.parquet")["=id"].tolist() == ids + formulas
 
 
-def test_missing_cells(run):
-    rows = ["0,0,0,0", "2,0,0,0", "10,10,10,10", "12,10,10,10", "900,10,,", "1,,,", ",,,", "NA,,,"]
-    Path("gaps.csv").write_text("\n".join(["a,b,c,d", *rows]))
+GAPS = "a,b,c,d\n0,0,0,0\n2,0,0,0\n10,10,10,10\n12,10,10,10\n14,10,,\n1,,,\n,,,\nNA,,,\n"
+
+
+def test_every_row_with_a_value_shapes_the_centres(run):
+    Path("gaps.csv").write_text(GAPS)
     result = run("fit gaps.csv -k 2 --distance --save m.npz")
-    assert sorted(kmeans_xp.load("m.npz").cluster_centers_[:, 0]) == [1, 11]
+    assert sorted(kmeans_xp.load("m.npz").cluster_centers_[:, 0]) == [1, 12]
     assert result.header == ["row", "Predicted", "Distance"]
-    assert result.labels[4] == result.labels[3] != result.labels[0]
-    assert float(result.rows[4][2]) == pytest.approx(np.linalg.norm([889, 0, 5, 5]))
-    assert result.rows[5:] == [["5", "", ""], ["6", "", ""], ["7", "", ""]]
+    assert result.labels[4] == result.labels[3] != result.labels[0] == result.labels[5]
+    assert float(result.rows[4][2]) == pytest.approx(2)
+    assert result.rows[6:] == [["6", "", ""], ["7", "", ""]]
+    assert "2 rows given an empty label, for having no value: line 8, line 9." in result.err
+    assert run("predict m.npz gaps.csv --distance").out == result.out
+
+
+def test_a_model_that_refuses_gaps_gets_its_training_means(run):
+    Path("gaps.csv").write_text(GAPS)
+    kmeans_xp.KMeans(2).fit(pd.read_csv("gaps.csv").dropna()).save("m.npz")
+    result = run("predict m.npz gaps.csv --distance")
+    assert float(result.rows[4][2]) == pytest.approx(np.linalg.norm([3, 0, 5, 5]))
+    assert result.labels[5:] == ["", "", ""]
     assert "1 row labelled with training means" in result.err
-    assert "3 rows given an empty label" in result.err
+    labels = run("fit gaps.csv -k 2 --metric cosine").labels
+    assert [label == "" for label in labels] == [True, *[False] * 4, *[True] * 3]
 
 
 def test_a_code_for_missing_is_pointed_out_and_remembered(run, table):
@@ -150,6 +149,81 @@ def test_predict_with_a_model_from_python(run, table):
         model.save("m.npz")
         assert run("predict m.npz bare.npy").labels == model.labels_.astype(str).tolist()
     assert "needs 2 columns" in run("predict m.npz data.csv", status=1).err
+
+
+def test_weights(run, table):
+    table.assign(n=np.where(GROUPS == 2, 0, 1 + np.arange(90) % 4)).to_csv("w.csv", index=False)
+    result = run("fit w.csv -k 2 --columns x,y --weights n --save m.npz")
+    frame = pd.read_csv("w.csv")
+    expected = kmeans_xp.KMeans(2, random_state=0).fit(frame[["x", "y"]], sample_weight=frame["n"])
+    assert kmeans_xp.load("m.npz").cluster_centers_ == pytest.approx(expected.cluster_centers_)
+    assert run("fit w.csv --init m.npz").out == result.out
+    frame.assign(n=frame["n"].mask(frame.index == 3)).to_csv("w.csv", index=False)
+    assert "line 5: the weight in 'n' is missing" in run("fit w.csv --weights n", status=1).err
+
+
+def test_kept_columns_are_written_as_they_were(run):
+    Path("k.csv").write_text("id,x,Predicted,zip\na,1.50,no,007\nb,9e0,yes,\n")
+    result = run("fit k.csv -k 2 --columns x --save m.npz --keep")
+    assert result.header == ["id", "Predicted", "x", "Predicted.1", "zip"]
+    assert [row[2:] for row in result.rows] == [["1.50", "no", "007"], ["9e0", "yes", ""]]
+    assert run("predict m.npz k.csv --keep zip").header == ["id", "Predicted", "zip"]
+
+
+def test_size_limits(run, table):
+    result = run("fit data.csv -k 2 --columns x,y --size-max 45 --distance --save m.npz")
+    labels = np.array(result.labels, int)
+    assert np.bincount(labels).tolist() == [45, 45]
+    own = np.linalg.norm(
+        table[["x", "y"]] - kmeans_xp.load("m.npz").cluster_centers_[labels], axis=1
+    )
+    assert [float(row[2]) for row in result.rows] == pytest.approx(own)
+    assert "size_min=46" in run("fit data.csv -k 2 --size-min 46", status=1).err
+
+
+def test_the_logarithm_is_suggested_for_a_long_tail(run):
+    X = np.random.default_rng(0).lognormal(0, 2, (500, 2))
+    pd.DataFrame(X, columns=["a", "b"]).to_csv("s.csv", index=False)
+    assert "try --scale log" in run("fit s.csv -k 3").err
+    logged = run("fit s.csv -k 3 --scale log --save m.npz")
+    assert "logarithm of 2 skewed columns" in logged.err
+    assert min(map(logged.labels.count, "012")) > 100
+    assert run("fit s.csv --init m.npz").out == logged.out
+    assert "Not scaled" in run("fit s.csv --init m.npz --scale none").err
+
+
+@pytest.mark.parametrize("name", ["v.parquet", "v.csv"])
+def test_a_column_of_vectors_is_used_alone(run, table, name):
+    def write(vectors):
+        frame = table[["CustomerID", "salary"]].assign(emb=vectors)
+        frame.to_csv(name, index=False) if name == "v.csv" else frame.to_parquet(name)
+        return frame
+
+    vectors = table[["x", "y", "z"]].to_numpy().tolist()
+    frame = write(vectors)
+    result = run(f"fit {name} -k 3 --save m.npz")
+    assert "emb holds vectors, so it is used alone" in result.err
+    assert adjusted_rand_score(GROUPS, result.labels) == 1
+    assert kmeans_xp.load("m.npz").predict(frame[["emb"]]).astype(str).tolist() == result.labels
+    kmeans_xp.load("m.npz").save("m.npz")
+    assert run(f"predict m.npz {name}").out == result.out
+    assert re.search(r"emb +vectors", run(f"describe {name}").out)
+    place = "line 7" if name == "v.csv" else "row 5"
+    write([*vectors[:5], None, *vectors[6:]])
+    assert f"for having no value: {place}" in run(f"fit {name} -k 3").err
+    write([*vectors[:5], [1.5], *vectors[6:]])
+    assert re.search(f"at {place} .*has length 1", run(f"fit {name} -k 3", status=1).err)
+
+
+def test_python_reads_what_the_command_reads(run, table):
+    result = run("fit data.csv -k 3")
+    model = kmeans_xp.KMeans(3, scale="auto", random_state=0).fit("data.csv")
+    assert model.labels_.astype(str).tolist() == result.labels
+    assert kmeans_xp.scan("data.csv").left_out == {"CustomerID": "identifier", "town": "text"}
+    assert kmeans_xp.scan("data.csv", ["z", "x"]).names == ("z", "x")
+    table.assign(extra=1).iloc[:, ::-1].to_csv("new.csv", index=False)
+    assert model.predict("new.csv").tolist() == model.labels_.tolist()
+    assert kmeans_xp.describe("data.csv")["distinct"][1] == 1
 
 
 def test_a_refit_keeps_the_cluster_numbers(run, table):
@@ -220,9 +294,12 @@ def test_a_large_table_goes_through_disk(run, monkeypatch):
     monkeypatch.setattr(text_file, "_BLOCK_BYTES", 100_000)
     fit = kmeans_xp.KMeans.fit
     held = []
-    monkeypatch.setattr(
-        kmeans_xp.KMeans, "fit", lambda *a: held.append(tracemalloc.get_traced_memory()) or fit(*a)
-    )
+
+    def watched(*arguments, **options):
+        held.append(tracemalloc.get_traced_memory())
+        return fit(*arguments, **options)
+
+    monkeypatch.setattr(kmeans_xp.KMeans, "fit", watched)
     tracemalloc.start()
     try:
         assert run("fit large.csv -k 2").out == in_memory.out

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_xp import KMeans, choose_k, config_context, metrics, scan
-from kmeans_xp._io import npy, parquet
+from kmeans_xp._io import npy, parquet_table
 from tests import oracle
 
 X = oracle.blobs(3000, 4, 5, spread=1.5)
@@ -100,8 +100,8 @@ def test_scores_and_choose_k_read_files(tmp_path, save):
 
 @pytest.mark.parametrize("save", [save_npy, save_parquet, save_folder])
 def test_any_rows_can_be_read(tmp_path, monkeypatch, save):
-    monkeypatch.setattr(parquet, "_BATCH_CELLS", 1)
-    monkeypatch.setattr(parquet, "_LEAST_BATCH_ROWS", 64)
+    monkeypatch.setattr(parquet_table, "_BATCH_CELLS", 1)
+    monkeypatch.setattr(parquet_table, "_LEAST_BATCH_ROWS", 64)
     monkeypatch.setattr(npy, "_STRETCH_BYTES", 3000)
     table, random = pickle.loads(pickle.dumps(scan(save(tmp_path, X)))), np.random.default_rng(0)
     for count in (1, 2, 7, 500):
@@ -257,8 +257,10 @@ def test_what_cannot_be_scanned_is_explained(tmp_path):
 
 
 def test_a_table_that_fits_the_budget_is_decoded_once(tmp_path, monkeypatch):
-    decoded, write = [], parquet._write
-    monkeypatch.setattr(parquet, "_write", lambda *a: (decoded.append(len(a[2])), write(*a)))
+    decoded, write = [], parquet_table.ParquetTable._write
+    monkeypatch.setattr(
+        parquet_table.ParquetTable, "_write", lambda *a: (decoded.append(len(a[2])), write(*a))
+    )
     assert KMeans(5, random_state=0).fit(save_parquet(tmp_path, X)).n_iter_ > 0
     assert sum(decoded) == len(X)
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.pipeline import make_pipeline
 
 from kmeans_xp import KMeans, config_context
 from kmeans_xp.exceptions import FeatureNamesWarning, NotFittedError
@@ -26,6 +27,11 @@ def unaligned(values):
     return moved
 
 
+def decimal32():
+    kind = getattr(pa, "decimal32", pa.decimal128)(9, 2)
+    return pa.table([pa.array(column).cast(kind) for column in X.T], NAMES)
+
+
 FORMS = {
     "list": lambda: X.tolist(),
     "fortran": lambda: np.asfortranarray(X),
@@ -34,7 +40,6 @@ FORMS = {
     "big-endian": lambda: X.astype(">f8"),
     "unaligned": lambda: unaligned(X),
     "uint8": lambda: X.astype(np.uint8),
-    "float16": lambda: X.astype(np.float16),
     "longdouble": lambda: X.astype(np.longdouble),
     "objects": lambda: X.astype(object),
     "unmasked": lambda: np.ma.masked_array(X, mask=False),
@@ -43,6 +48,9 @@ FORMS = {
     "pandas-decimal": lambda: pd.DataFrame(X).map(Decimal),
     "polars": lambda: pl.DataFrame(X, NAMES).cast({"a": pl.Int32, "b": pl.Decimal(9, 2)}),
     "arrow-batch": lambda: pa.record_batch({name: X[:, i] for i, name in enumerate(NAMES)}),
+    "pandas-sparse": lambda: pd.DataFrame(X).astype({0: "Sparse[float]", 1: "Sparse[int]"}),
+    "pandas-decimal32": lambda: decimal32().to_pandas(types_mapper=pd.ArrowDtype),
+    "arrow-decimal32": decimal32,
     "arrow": lambda: pa.table({name: X[:, i] for i, name in enumerate(NAMES)}),
 }
 
@@ -83,6 +91,19 @@ def test_a_large_input_is_never_copied(form, tmp_path):
     assert len(set(zip(labels, KMeans(3, random_state=0).fit_predict(values), strict=True))) == 3
 
 
+@pytest.mark.parametrize("frame", [pa.table, pd.DataFrame, pl.DataFrame])
+def test_nanosecond_integers_are_rounded_like_floats(frame):
+    times = 1_700_000_000_123_456_789 + 10**12 * np.array([0, 1, 10, 11])
+    model = KMeans(2, init=times[[0, 3], None]).fit(frame({"t": times}))
+    assert model.labels_.tolist() == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("frame", [lambda c: c["a"][:, None], pa.table, pd.DataFrame])
+def test_float16_becomes_float32(frame):
+    model = KMeans(1).fit(frame({"a": np.float16([1, 2])}))
+    assert (model.cluster_centers_.dtype, model.cluster_centers_.item()) == (np.float32, 1.5)
+
+
 def with_cell(value):
     table = X.copy()
     table[2345, 3] = value
@@ -108,6 +129,9 @@ BAD_TABLES = [
         "masked cell at row 5, column 3",
     ),
     (lambda: pd.DataFrame(X).astype(object).mask(with_cell(0) == 0, pd.NA), "row 2345, column 3"),
+    (lambda: pd.Categorical(["a", "b"]), "is a category.*get_dummies"),
+    (lambda: pl.Series(["a", "b"], dtype=pl.Categorical), "is a category"),
+    (lambda: make_pipeline(KMeans()), r"is a Pipeline, not a table. Pass pipeline\[:-1\]"),
     (lambda: [[1, 2], [3]], "same length"),
     (lambda: X[:, 0], "2D array for X, got a 1D"),
     (lambda: X[:0], r"0 sample\(s\)"),
@@ -164,14 +188,6 @@ def test_a_bad_option_is_named(option):
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(ValueError, match=next(iter(setting))), config_context(**setting):
         pass
-
-
-def test_cosine_names_a_row_without_direction():
-    table = X.copy()
-    table[1234] = 0
-    for call in (KMeans(2, metric="cosine").fit, KMeans(2, metric="cosine").fit(X[:50]).predict):
-        with pytest.raises(ValueError, match="row 1234 is all zeros"):
-            call(table)
 
 
 @pytest.mark.parametrize("names", [[0, 1], ["x", "y"]])

@@ -55,7 +55,8 @@ def check_short_rows(sheet: Sheet) -> None:
     """
     if not isinstance(sheet.source, TextFile):
         return
-    n_cells, width = sheet.source.n_cells, sheet.source.layout.n_used_columns
+    width = sheet.source.layout.n_used_columns
+    n_cells = np.maximum(sheet.source.n_cells - (sheet.source.width - width), 1)
     if len(short := np.flatnonzero(n_cells < width)) == 0:
         return
     last = sheet.numbers(sheet.columns[width - 1])

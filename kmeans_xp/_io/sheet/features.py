@@ -6,6 +6,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from kmeans_xp._io.arrow_table import arrow_table
 from kmeans_xp._io.sheet.column import Column
 from kmeans_xp._io.sheet.sheet import Sheet
@@ -52,3 +54,16 @@ class Features(ArrayTable):
 
     def __repr__(self) -> str:
         return f"<scan of {self.name}: {self.shape[0]:,} x {self.shape[1]} {self.dtype}>"
+
+
+def read_weights(sheet: Sheet, column: Column | None, is_blank: HostArray) -> HostArray | None:
+    """A column as weights. Only rows that are blank anyway may go without."""
+    if column is None:
+        return None
+    weights = np.where(is_blank, 0.0, sheet.numbers(column))
+    for row in np.flatnonzero(~(weights >= 0))[:1].tolist():
+        fault = "missing" if np.isnan(weights[row]) else "negative"
+        raise ValueError(f"{sheet.source.place(row)}: the weight in {column.name!r} is {fault}.")
+    if not weights.any():
+        raise ValueError(f"every weight in {column.name!r} is zero.")
+    return weights

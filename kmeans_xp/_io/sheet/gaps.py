@@ -8,6 +8,7 @@ from kmeans_xp._io.sheet.features import Features
 from kmeans_xp._io.sheet.spool import stack
 from kmeans_xp._io.source import BATCH_CELLS
 from kmeans_xp._runtime.arrays import HostArray
+from kmeans_xp._runtime.memory import batches, how_many
 
 
 def count_gaps(table: Features) -> HostArray:
@@ -26,6 +27,5 @@ def without_gaps(table: Features, chosen: HostArray, fill: HostArray | float = 0
 
 
 def _blocks(table: Features) -> Iterator[tuple[slice, HostArray]]:
-    size = 1 + BATCH_CELLS // table.shape[1]
-    spans = (slice(start, start + size) for start in range(0, table.shape[0], size))
+    spans = batches(table.shape[0], how_many(BATCH_CELLS, table.shape[1]))
     return ((rows, table.values[rows]) for rows in spans)

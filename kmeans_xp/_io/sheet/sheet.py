@@ -33,7 +33,7 @@ class Sheet:
         header = source.header or [str(j) for j in range(source.width)]
         self.columns = [
             Column(name, position, options.decimal)
-            for position, name in enumerate(_distinct_names(header))
+            for position, name in enumerate(distinct_names(header))
         ]
         self.n_rows = 0
         self.totals_row: int | None = None
@@ -206,7 +206,7 @@ def _loose(name: str) -> str:
     return re.sub(r"[\s_]", "", unicodedata.normalize("NFC", name).casefold())
 
 
-def _distinct_names(header: Sequence[str]) -> list[str]:
+def distinct_names(header: Sequence[str]) -> list[str]:
     """Name blank and repeated headings as pandas does, so that a model's names suit both."""
     names: dict[str, None] = {}
     for position, heading in enumerate(header):
