@@ -1,65 +1,109 @@
 """How rows with known labels scatter about their clusters' centres."""
 
-from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from kmeans_xp._blocks.rows import PerBlock, Rows
-from kmeans_xp._runtime.arrays import Array, HostArray
+from kmeans_xp._kernels.portable.sums import ClusterStats, label_sums
+from kmeans_xp._runtime.arrays import Array, HostArray, to_host
+from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
+from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.partition import sum_stats
 
+# Each count about better anchors gains all the digits of a float.
 _MOST_COUNTS = 6
 
 
 class Labelling(NamedTuple):
     labels: PerBlock[Array]
-    """Each row's cluster, as int32 from 0."""
+    """Each row's cluster, as int32 from 0. Blank rows have any cluster, and no weight."""
     sizes: HostArray
-    """Rows per cluster. A cluster may have none."""
+    """Rows of positive weight in each cluster. A cluster may have none."""
+    weights: HostArray
+    """The weight of each cluster."""
+
+    @staticmethod
+    def of(
+        rows: Rows, labels: PerBlock[Array], n_clusters: int, sizes: HostArray | None = None
+    ) -> "Labelling":
+        """Known `sizes` save a pass over unweighted rows."""
+        if sizes is not None and not rows.weighted:
+            return Labelling(labels, sizes, sizes.astype(np.float64))
+        counted, weights = np.sum(rows.map(partial(_count, n_clusters), labels), axis=0)
+        return Labelling(labels, counted.astype(np.int64), weights)
 
     @property
     def n_filled(self) -> int:
         return int(np.count_nonzero(self.sizes))
 
     @property
+    def n_samples(self) -> float:
+        """A row of weight w counts as w rows, unless the weights are shares that average under 1."""
+        return float(max(self.weights.sum(), self.sizes.sum()))
+
+    @property
+    def row_weight(self) -> float:
+        """The weight that counts as one row."""
+        return float(self.weights.sum() / self.n_samples)
+
+    @property
     def can_compare(self) -> bool:
         """Whether there are both other clusters and fellow rows to measure against."""
-        return bool(1 < self.n_filled < self.sizes.sum())
+        return 1 < self.n_filled < self.n_samples
 
 
-@dataclass(frozen=True)
-class Scatter:
-    """Wide arrays with one entry per cluster."""
+def _count(n_clusters: int, plan: Plan, block: Block, labels: Array) -> HostArray:
+    ones = plan.device.full(labels.shape[0], 1, plan.device.wide)
+    masses = [ones] if block.weights is None else [ones * plan.xp.sign(block.weights), block.weights]
+    sums = [to_host(label_sums(plan, each, labels, n_clusters)) for each in masses]
+    return np.array([sums[0], sums[-1]], np.float64)
 
-    weights: Array
-    anchors: Array
-    shifts: Array
+
+class Scatter(NamedTuple):
+    """One line for each cluster. They are few, so they lie on the host."""
+
+    column_weights: HostArray
+    """The weight behind each mean, in a shape that broadcasts against them."""
+    anchors: HostArray
+    shifts: HostArray
     """From each anchor to the mean. Kept apart, they hold digits that an offset would take."""
-    spreads: Array
+    spreads: HostArray
     """The weighted sums of squares about the means."""
 
     @property
-    def means(self) -> Array:
-        return self.anchors + self.shifts
+    def means(self) -> HostArray:
+        return np.asarray(self.anchors + self.shifts)
+
+
+def as_euclidean(metric: Metric) -> Metric:
+    """The Euclidean metric for the rows that `metric` suits."""
+    return EUCLIDEAN.skipping_nan(metric.column_means) if metric.missing else EUCLIDEAN
 
 
 def scatter_of(
-    rows: Rows, labelling: Labelling, metric: Metric = EUCLIDEAN, near: Array | None = None
+    rows: Rows, metric: Metric, labelling: Labelling, near: Array | None = None
 ) -> Scatter:
     """The scatter of the rows as a squared `metric` embeds them. Points `near` it save a pass."""
-    xp, device = rows.plan.xp, rows.plan.device
-    shape = len(labelling.sizes), rows.n_features
-    anchors = device.full(shape, 0, device.wide) if near is None else device.put(near, device.wide)
-    allowed = float(xp.finfo(device.wide).eps) ** 0.125
+    device = rows.plan.device
+    near = np.zeros((len(labelling.sizes), rows.n_features)) if near is None else near
+    # All but an eighth of the digits must outlast the subtraction.
+    allowed = float(np.finfo(device.wide_name).eps) ** 0.125
     for _ in range(_MOST_COUNTS):
-        stats = sum_stats(rows, metric, anchors, labelling.labels)
-        weights = stats.weights
-        shifts = stats.sums / xp.where(weights > 0, weights, 1.0)[:, None]
-        spreads = stats.costs - xp.vecdot(shifts, stats.sums)
-        found = Scatter(weights, anchors, shifts, xp.clip(spreads, min=0.0))
-        if xp.all(spreads >= allowed * stats.costs):
+        anchors = device.put(near, device.wide)
+        counted = sum_stats(rows, metric, anchors, labelling.labels)
+        observed = None if counted.observed is None else _doubles(counted.observed)
+        stats = ClusterStats(_doubles(counted.table), observed)
+        shifts = stats.shifts(np)
+        spreads = stats.costs - np.vecdot(shifts, stats.sums)
+        found = Scatter(stats.column_weights, _doubles(anchors), shifts, np.maximum(spreads, 0))
+        if np.all(spreads >= allowed * stats.costs):
             break
-        anchors = found.means
+        near = found.means
     return found
+
+
+def _doubles(array: Array) -> HostArray:
+    return to_host(array).astype(np.float64, copy=False)

@@ -1,24 +1,24 @@
 """Scores that set the spread within clusters against the gaps between them."""
 
 import math
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
 
 from kmeans_xp._blocks.rows import Rows
-from kmeans_xp._kernels.portable.distances import map_costs
-from kmeans_xp._kernels.portable.sums import cluster_stats, own_costs
-from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._kernels.portable.distances import distances
+from kmeans_xp._kernels.portable.sums import label_sums, own_costs
+from kmeans_xp._runtime.arrays import Array, HostArray, to_host
 from kmeans_xp._runtime.block import Block
-from kmeans_xp._runtime.metric import EUCLIDEAN
+from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp.metrics._inputs import check_comparable, open_labelled
-from kmeans_xp.metrics._scatter import Labelling, Scatter, scatter_of
+from kmeans_xp.metrics._scatter import Labelling, Scatter, as_euclidean, scatter_of
 
 
-def calinski_harabasz_score(X: Any, labels: Any) -> float:
+def calinski_harabasz_score(
+    X: Any, labels: Any, *, sample_weight: Any = None, missing: str = "raise"
+) -> float:
     """The variance between clusters over that within them. Higher is better.
 
     It is infinite where clusters differ and have no spread, and NaN where all rows are equal.
@@ -26,93 +26,107 @@ def calinski_harabasz_score(X: Any, labels: Any) -> float:
     Parameters
     ----------
     X : table of shape (n_samples, n_features)
-    labels : n_samples labels of any type, with 2 to n_samples - 1 distinct values
+    labels : n_samples labels with 2 to n_samples - 1 distinct values, or a fitted model
+        A model labels the rows, and its scaling and rule for missing cells apply.
+    sample_weight : array of shape (n_samples,), default=None
+        A row of weight w counts as w copies of it. Weights that average under 1 are scaled up.
+    missing : {"raise", "ignore"}, default="raise"
+        "ignore" leaves out NaN cells, and rows that have no value.
+
+    References
+    ----------
+    Calinski and Harabasz, "A dendrite method for cluster analysis", 1974.
 
     Examples
     --------
     >>> calinski_harabasz_score([[0], [2], [10], [12]], [0, 0, 1, 1])
     50.0
     """
-    with open_labelled(X, labels) as (rows, labelling):
+    with open_labelled(X, labels, None, sample_weight, missing) as (rows, metric, labelling):
         check_comparable(labelling)
-        return calinski_harabasz(rows.plan, labelling, scatter_of(rows, labelling))
+        return calinski_harabasz(labelling, scatter_of(rows, as_euclidean(metric), labelling))
 
 
-def calinski_harabasz(plan: Plan, labelling: Labelling, scatter: Scatter) -> float:
-    xp, n_rows, k = plan.xp, int(labelling.sizes.sum()), labelling.n_filled
-    means = _means_about_heaviest(plan, scatter)
-    offsets = means - scatter.weights @ means / n_rows
-    between = float(scatter.weights @ xp.vecdot(offsets, offsets))
-    within = float(plan.xp.sum(scatter.spreads))
+def calinski_harabasz(labelling: Labelling, scatter: Scatter) -> float:
+    means, weights, k = _means_about_heaviest(scatter), scatter.column_weights, labelling.n_filled
+    totals = weights.sum(axis=0)
+    overall = (weights * means).sum(axis=0) / np.where(totals > 0, totals, 1)
+    between, within = float(np.sum(weights * (means - overall) ** 2)), float(scatter.spreads.sum())
     if within == 0:
         return math.inf if between else math.nan
-    return between / within * (n_rows - k) / (k - 1)
+    return between / within * (labelling.n_samples - k) / (k - 1)
 
 
-def davies_bouldin_score(X: Any, labels: Any) -> float:
+def davies_bouldin_score(
+    X: Any, labels: Any, *, sample_weight: Any = None, missing: str = "raise"
+) -> float:
     """The mean over clusters of the worst ratio of two radii to the gap between their means.
 
     Lower is better. It is infinite where two clusters have the same mean.
 
     Parameters
     ----------
-    X : table of shape (n_samples, n_features)
-    labels : n_samples labels of any type, with 2 to n_samples - 1 distinct values
+    X, labels, sample_weight, missing
+        As in `calinski_harabasz_score`.
+
+    References
+    ----------
+    Davies and Bouldin, "A cluster separation measure", 1979.
 
     Examples
     --------
     >>> davies_bouldin_score([[0], [2], [10], [12]], [0, 0, 1, 1])
     0.2
     """
-    with open_labelled(X, labels) as (rows, labelling):
+    with open_labelled(X, labels, None, sample_weight, missing) as (rows, metric, labelling):
         check_comparable(labelling)
-        found = scatter_of(rows, labelling)
-        lengths = cluster_lengths(rows, labelling, found)
-        return davies_bouldin(rows.plan, labelling, found, lengths)
+        metric = as_euclidean(metric)
+        return davies_bouldin(rows, metric, labelling, scatter_of(rows, metric, labelling))
 
 
-def davies_bouldin(plan: Plan, labelling: Labelling, scatter: Scatter, lengths: Array) -> float:
-    """`lengths` holds each cluster's sum of distances to its mean."""
-    xp, device = plan.xp, plan.device
-    filled = np.flatnonzero(labelling.sizes)
-    means = device.take_rows(_means_about_heaviest(plan, scatter), filled)
-    radii = device.take_rows(lengths, filled) / device.take_rows(scatter.weights, filled)
-    numbers = device.arange(len(filled))
+def davies_bouldin(rows: Rows, metric: Metric, labelling: Labelling, scatter: Scatter) -> float:
+    plan, device, filled = rows.plan, rows.plan.device, labelling.sizes > 0
+    centers = device.put(scatter.means, device.wide)
 
-    def worst_ratios(some: slice, costs: Array) -> float:
-        gaps = xp.sqrt(xp.where(costs > 0, costs, 1.0))
-        ratios = xp.where(costs > 0, (radii[:, None] + radii[some]) / gaps, math.inf)
-        others = xp.where(numbers[:, None] == numbers[some], 0.0, ratios)
-        return float(xp.sum(xp.max(others, axis=0)))
+    def sum_distances(plan: Plan, block: Block, labels: Array) -> HostArray:
+        found = plan.xp.sqrt(own_costs(plan, block.values, metric, centers, labels))
+        found = found if block.weights is None else found * block.weights
+        return to_host(label_sums(plan, found, labels, len(filled)))
 
-    return sum(map_costs(plan, means, EUCLIDEAN, means, worst_ratios)) / len(filled)
-
-
-def cluster_lengths(rows: Rows, labelling: Labelling, scatter: Scatter) -> Array:
-    """Each cluster's sum of Euclidean distances to its mean."""
-    means = scatter.means
-
-    def of_block(plan: Plan, block: Block, labels: Array) -> Array:
-        lengths = plan.xp.sqrt(own_costs(plan, block.values, EUCLIDEAN, means, labels))
-        zeros = plan.device.full((means.shape[0], 1), 0, plan.device.wide)
-        return cluster_stats(plan, Block(lengths[:, None]), EUCLIDEAN, zeros, labels).sums[:, 0]
-
-    return reduce(add, rows.map(of_block, labelling.labels))
+    sums = np.sum(rows.map(sum_distances, labelling.labels), axis=0)
+    radii = sums[filled] / labelling.weights[filled]
+    means = device.put(_means_about_heaviest(scatter)[filled], device.wide)
+    k, total = len(radii), 0.0
+    for first in range(0, k, step := max(1, plan.block_bytes // (32 * k))):
+        some = slice(first, min(first + step, k))
+        gaps = to_host(distances(plan, means[some, :], EUCLIDEAN, means))
+        ratios = np.full(gaps.shape, math.inf)
+        np.divide(radii[some, None] + radii, gaps, out=ratios, where=gaps > 0)
+        np.fill_diagonal(ratios[:, some], 0)
+        total += float(ratios.max(axis=1).sum())
+    return total / k
 
 
-def bic(plan: Plan, labelling: Labelling, scatter: Scatter) -> float:
-    """Of spherical Gaussians with one variance, each holding its own rows. Lower is better."""
-    sizes = labelling.sizes[labelling.sizes > 0]
-    n_rows, k, n_features = int(sizes.sum()), len(sizes), scatter.anchors.shape[1]
-    within, freedom = float(plan.xp.sum(scatter.spreads)), n_features * (n_rows - k)
-    if freedom == 0 or within == 0:
-        return -math.inf if freedom else math.nan
-    misfit = n_rows * n_features * math.log(2 * math.pi * within / freedom) + freedom
-    mixing = -2 * float(sizes @ np.log(sizes / n_rows))
+def bic(labelling: Labelling, scatter: Scatter) -> float:
+    """Of spherical Gaussians with one variance, each holding its own rows. Lower is better.
+
+    Pelleg and Moore, "X-means", 2000.
+    """
+    sizes = labelling.weights[labelling.sizes > 0] / labelling.row_weight
+    n_rows, k, n_features = labelling.n_samples, len(sizes), scatter.anchors.shape[1]
+    n_cells = n_rows * n_features * scatter.column_weights.mean() / labelling.weights.mean()
+    within, freedom = scatter.spreads.sum() / labelling.row_weight, n_cells - k * n_features
+    if freedom < 0.5 or within == 0:
+        return math.nan if freedom < 0.5 else -math.inf
+    misfit = n_cells * math.log(2 * math.pi * within / freedom) + freedom
+    mixing = -2 * sizes @ np.log(sizes / n_rows)
     return float(misfit + mixing + k * (n_features + 1) * math.log(n_rows))
 
 
-def _means_about_heaviest(plan: Plan, scatter: Scatter) -> Array:
-    return (
-        scatter.anchors - scatter.anchors[int(plan.xp.argmax(scatter.weights)), :] + scatter.shifts
-    )
+def _means_about_heaviest(scatter: Scatter) -> HostArray:
+    """In a column where a cluster has no value, it lies at that origin."""
+    weights = np.broadcast_to(scatter.column_weights, scatter.anchors.shape)
+    heaviest = scatter.column_weights.argmax(axis=0)[None, :]
+    offsets = scatter.anchors - np.take_along_axis(scatter.anchors, heaviest, axis=0)
+    shifts = scatter.shifts - np.take_along_axis(scatter.shifts, heaviest, axis=0)
+    return np.where(weights > 0, offsets + shifts, 0)

@@ -1,29 +1,30 @@
 """Exact silhouettes of some rows or all, under several labellings at once."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial, reduce
-from itertools import pairwise
-from operator import add, iadd
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from kmeans_xp._blocks.rows import Rows
-from kmeans_xp._kernels.portable.distances import distances
-from kmeans_xp._kernels.portable.silhouette import euclidean_sums, manhattan_sums
-from kmeans_xp._runtime.arrays import Array, HostArray, to_host
+from kmeans_xp._runtime.arrays import Array, HostArray
 from kmeans_xp._runtime.block import Block
-from kmeans_xp._runtime.metric import EUCLIDEAN, Metric, find_metric
+from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
+from kmeans_xp.metrics._distance_sums import mutual_sums, needs_matrix, sums_finder
 from kmeans_xp.metrics._inputs import check_comparable, open_labelled
-from kmeans_xp.metrics._scatter import Labelling, scatter_of
-
-_FindSums: TypeAlias = Callable[[Array, Sequence[Array]], Array]
-"""From some rows, given with their labels, the sums of distances to every cluster."""
+from kmeans_xp.metrics._scatter import Labelling
 
 
-def silhouette_samples(X: Any, labels: Any, *, metric: str = "euclidean") -> Array:
+def silhouette_samples(
+    X: Any,
+    labels: Any,
+    *,
+    metric: str | None = None,
+    sample_weight: Any = None,
+    missing: str = "raise",
+) -> Array:
     """Each row's exact silhouette, (b - a) / max(a, b), from -1 to 1.
 
     a is the row's mean distance to the other rows of its cluster, and b the least of its mean
@@ -32,127 +33,99 @@ def silhouette_samples(X: Any, labels: Any, *, metric: str = "euclidean") -> Arr
     Parameters
     ----------
     X : table of shape (n_samples, n_features)
-    labels : n_samples labels of any type, with 2 to n_samples - 1 distinct values
-    metric : {"euclidean", "manhattan", "cosine"}
-        Only the first has to measure every pair of rows.
+    labels : n_samples labels with 2 to n_samples - 1 distinct values, or a fitted model
+        A model labels the rows, and its metric, scaling and rule for missing cells apply.
+    metric : {"euclidean", "manhattan", "cosine"}, default=None
+        None is the model's, and otherwise Euclidean.
+    sample_weight : array of shape (n_samples,), default=None
+        A row of weight w counts as w copies of it. Weights that average under 1 are scaled up.
+    missing : {"raise", "ignore"}, default="raise"
+        "ignore" measures two rows on the columns that both have, scaled up to all columns.
 
     Returns
     -------
     array of shape (n_samples,), in the library and on the device of `X`
+        NaN for a row that has no weight, no value, or under the cosine metric no direction.
+
+    References
+    ----------
+    Rousseeuw, "Silhouettes: a graphical aid to the interpretation and validation of cluster
+    analysis", 1987.
 
     Examples
     --------
     >>> silhouette_samples([[0], [2], [9]], [5, 5, 40]).round(3).tolist()
     [0.778, 0.714, 0.0]
     """
-    chosen = find_metric(metric)
-    with open_labelled(X, labels, chosen, pairs=True) as (rows, labelling):
-        check_comparable(labelling)
-        device, batches = rows.plan.device, silhouettes(rows, chosen, [labelling])
-        found = device.join((device.put(batch[:, 0], rows.dtype) for batch in batches), rows.n_rows)
-        return rows.join(rows.split(found))
+    with open_labelled(X, labels, metric, sample_weight, missing, pairs=True) as opened:
+        rows, xp, device = opened.rows, opened.rows.plan.xp, opened.rows.plan.device
+        check_comparable(opened.labelling)
+        pieces = (
+            found[:, 0] if weights is None else xp.where(weights > 0, found[:, 0], math.nan)
+            for found, weights in silhouettes(rows, opened.metric, [opened.labelling])
+        )
+        joined = device.join((device.put(piece, rows.dtype) for piece in pieces), rows.n_rows)
+        return rows.join(rows.split(joined))
 
 
 def silhouettes(
     rows: Rows, metric: Metric, labellings: Sequence[Labelling], numbers: HostArray | None = None
-) -> Iterator[Array]:
-    """Yield wide (rows, labellings) silhouettes, for batches of the numbered rows or of all."""
-    plan = rows.plan
-    edges = [0, *np.cumsum([len(labelling.sizes) for labelling in labellings]).tolist()]
+) -> Iterator[tuple[Array, Array | None]]:
+    """Yield wide (rows, labellings) silhouettes and the rows' weights, batch by batch.
+
+    They are those of the numbered rows, or of all.
+    """
+    plan, counts = rows.plan, [len(labelling.sizes) for labelling in labellings]
     n_targets = rows.n_rows if numbers is None else len(numbers)
     # A target has a few copies of its row and of its sums, and each block returns one more.
-    row_bytes = 24 * (rows.n_features + edges[-1] + len(labellings)) + 128
-    find_sums: _FindSums
-    if numbers is None and not metric.unit and n_targets * row_bytes <= plan.budget * 3 // 4:
-        batch, find_sums = n_targets, partial(_mutual_sums, metric, edges, plan)
-    elif metric.unit:
-        batch, find_sums = plan.budget // 4 // row_bytes, _cosine_sums(rows, metric, labellings)
-    else:
-        batch = plan.budget // 2 // (row_bytes + 8 * edges[-1] * len(rows.edges))
-        find_sums = partial(_sums_over_blocks, metric, edges, rows, labellings)
-    for first in range(0, n_targets, batch := max(batch, 1)):
+    row_bytes = 24 * (rows.n_features + sum(counts) + len(counts)) + 128
+    is_fused = not metric.unit and not needs_matrix(rows, metric)
+    if is_fused and numbers is None and n_targets * row_bytes <= plan.budget * 3 // 4:
+        # Each pair then serves both its rows.
+        blocks = rows.map(_rows_and_labels, *(labelling.labels for labelling in labellings))
+        values, *labels = (plan.device.join(part, n_targets) for part in zip(*blocks, strict=True))
+        sums = mutual_sums(plan, metric, counts, values, labels)
+        yield _from_sums(plan, sums, labellings, labels, None), None
+        return
+    find_sums = sums_finder(rows, metric, labellings)
+    row_bytes += row_bytes if metric.unit else 8 * sum(counts) * len(rows.edges)
+    for first in range(0, n_targets, batch := max(plan.budget // 2 // row_bytes, 1)):
         stop = min(first + batch, n_targets)
         chosen = np.arange(first, stop) if numbers is None else numbers[first:stop]
         labels = [rows.pick(labelling.labels, chosen) for labelling in labellings]
-        sums = find_sums(rows.take(chosen).values, labels)
-        columns = [
-            _from_sums(plan, sums[:, start:end], own, labelling.sizes)
-            for (start, end), own, labelling in zip(
-                pairwise(edges), labels, labellings, strict=True
-            )
-        ]
-        del sums
-        yield plan.xp.stack(columns, axis=1)
+        values, weights, *_ = rows.take(chosen)
+        yield _from_sums(plan, find_sums(values), labellings, labels, weights), weights
 
 
-def mean_silhouettes(rows: Rows, metric: Metric, labellings: Sequence[Labelling]) -> HostArray:
-    batches = silhouettes(rows, metric, labellings)
-    sums = [to_host(rows.plan.xp.sum(batch, axis=0)) for batch in batches]
-    return np.asarray(np.sum(sums, axis=0, dtype=np.float64) / rows.n_rows)
+def _rows_and_labels(plan: Plan, block: Block, *labels: Array) -> tuple[Array, ...]:
+    return block.values, *labels
 
 
-def _from_sums(plan: Plan, sums: Array, labels: Array, host_sizes: HostArray) -> Array:
-    xp, device = plan.xp, plan.device
-    clusters = device.arange(len(host_sizes), labels.dtype)
-    sizes = device.put(host_sizes.astype(np.float64), device.wide)
-    empty, divisors = sizes == 0, xp.clip(sizes, min=1.0)
-
-    def of_chunk(rows: slice) -> Array:
-        is_own, fellows = labels[rows][:, None] == clusters, xp.take(sizes, labels[rows]) - 1
-        own = xp.sum(xp.where(is_own, sums[rows, :], 0.0), axis=1) / xp.clip(fellows, min=1.0)
-        other = xp.min(xp.where(is_own | empty, math.inf, sums[rows, :] / divisors), axis=1)
-        larger = xp.maximum(own, other)
-        return xp.where(fellows > 0, other - own, 0.0) / xp.where(larger > 0, larger, 1.0)
-
-    n_rows = labels.shape[0]
-    return device.join(plan.chunks(of_chunk, n_rows, 32 * len(host_sizes) + 64), n_rows)
-
-
-def _mutual_sums(
-    metric: Metric,
-    edges: list[int],
+def _from_sums(
     plan: Plan,
-    values: Array,
-    labels: Sequence[Array],
-    targets: Array | None = None,
-) -> Array:
-    """From `targets`, or from the rows themselves, to each cluster of each labelling."""
-    groups = plan.xp.stack([own + first for own, first in zip(labels, edges, strict=False)], axis=1)
-    add_up = euclidean_sums if metric.squared else manhattan_sums
-    return add_up(plan, values, groups, edges[-1], targets)
-
-
-def _sums_over_blocks(
-    metric: Metric,
-    edges: list[int],
-    rows: Rows,
+    sums: Array,
     labellings: Sequence[Labelling],
-    targets: Array,
-    _: Sequence[Array],
+    labels: Sequence[Array],
+    weights: Array | None,
 ) -> Array:
-    def of_block(plan: Plan, block: Block, *labels: Array) -> Array:
-        n_rows, n_features = block.values.shape
-        step = max(1, plan.budget // 4 // (16 * n_features + 24 * len(labels) + 128))
-        cuts = (slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step))
-        parts = ((block.values[cut, :], [own[cut] for own in labels]) for cut in cuts)
-        return reduce(iadd, (_mutual_sums(metric, edges, plan, *part, targets) for part in parts))
+    xp, device, n_rows = plan.xp, plan.device, sums.shape[0]
 
-    return reduce(add, rows.map(of_block, *(labelling.labels for labelling in labellings)))
+    def of_labelling(labelling: Labelling, own_labels: Array, first: int) -> Array:
+        k = len(labelling.sizes)
+        clusters, totals = device.arange(k, xp.int32), device.put(labelling.weights, device.wide)
+        empty = totals == 0
+        divisors = xp.where(empty, 1.0, totals)
 
+        def of_chunk(rows: slice) -> Array:
+            some, is_own = sums[rows, first : first + k], own_labels[rows][:, None] == clusters
+            itself = 1.0 if weights is None else xp.clip(weights[rows], max=labelling.row_weight)
+            fellows = xp.take(totals, own_labels[rows]) - itself
+            own = xp.sum(xp.where(is_own, some, 0.0), axis=1) / xp.where(fellows > 0, fellows, 1.0)
+            other = xp.min(xp.where(is_own | empty, math.inf, some / divisors), axis=1)
+            larger = xp.maximum(own, other)
+            return xp.where(fellows > 0, other - own, 0.0) / xp.where(larger > 0, larger, 1.0)
 
-def _cosine_sums(rows: Rows, metric: Metric, labellings: Sequence[Labelling]) -> _FindSums:
-    """With no pairs: 1 - cos is half a squared distance, and those add up about a mean."""
-    plan, xp, device = rows.plan, rows.plan.xp, rows.plan.device
-    scatters = [scatter_of(rows, labelling, metric) for labelling in labellings]
-    means = xp.concat([scatter.means for scatter in scatters])
-    sizes = xp.concat([scatter.weights for scatter in scatters])
-    spreads = xp.concat([scatter.spreads for scatter in scatters])
-    # Directions that differ by rounding alone are one direction.
-    negligible = sizes * (8 * float(xp.finfo(device.wide).eps)) ** 2
+        return device.join(plan.chunks(of_chunk, n_rows, 32 * k + 64), n_rows)
 
-    def find_sums(targets: Array, _: Sequence[Array]) -> Array:
-        directions = metric.embed(xp, device.put(targets, device.wide))
-        sums = distances(plan, directions, EUCLIDEAN, means) ** 2 * sizes + spreads
-        return xp.where(sums > negligible, metric.objective(sums), 0.0)
-
-    return find_sums
+    firsts = accumulate((len(labelling.sizes) for labelling in labellings), initial=0)
+    return xp.stack(list(map(of_labelling, labellings, labels, firsts)), axis=1)
