@@ -18,9 +18,13 @@ def fit_each(
     objective: Objective,
     template: KMeans,
     ks: list[int],
+    warned: list[int],
     random: np.random.Generator,
 ) -> Iterator[KMeans]:
-    """Yield a model like `template` for each of the rising `ks`, none worse than the one before."""
+    """Yield a model like `template` for each of the rising `ks`, none worse than the one before.
+
+    Only the `warned` k give warnings.
+    """
     rows, init = training.rows, template.init
     n_starts = count_starts(init, template.n_init)
     searches = [
@@ -38,11 +42,12 @@ def fit_each(
                 return objective.metric.embed(rows.plan.xp, next(searched))
             return draw_start(training, objective, init, k, random)
 
-        model = blank(k)._fit_from(training, start, n_starts)
+        model = blank(k)._fit_from(training, start, n_starts, warn=k in warned)
         if previous is None or model.inertia_ <= previous.inertia_:
             return model
         grown = extend(rows, objective, training.to_points(previous.cluster_centers_), k)
-        return min(model, blank(k)._fit_from(training, lambda: grown), key=lambda m: m.inertia_)
+        other = blank(k)._fit_from(training, lambda: grown, warn=False)
+        return min(model, other, key=lambda each: each.inertia_)
 
     model = None
     for k in ks:

@@ -13,11 +13,12 @@ from kmeans_xp._blocks.local import LocalRows
 from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._runtime.arrays import HostArray, to_host
 from kmeans_xp._runtime.block import Block
-from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
+from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.init.search import search
 from kmeans_xp._solver.lloyd import lloyd
 from kmeans_xp.metrics._principal_axes import principal_axes
+from kmeans_xp.metrics._sample import draw_rows
 
 # The covariance comes from a sample, as large as a quick decomposition allows.
 _SHAPE_ROWS = 512, 16_384
@@ -36,15 +37,18 @@ def is_clustered(
     rows: Rows,
     objective: Objective,
     inertias: dict[int, float],
-    likely: list[int | None],
+    likely: list[int],
     random: np.random.Generator,
 ) -> bool:
     """Whether, at one of the `likely` k, the data falls apart more cleanly than every reference."""
-    ks = [k for k in dict.fromkeys(likely) if k and k < rows.n_rows and inertias[k] < inertias[1]]
+    ks = [k for k in likely if k < rows.n_rows and inertias[k] < inertias[1]]
     if not ks:
         return False
     size = _affordable(rows, max(_REFERENCE_ROWS, _ROWS_PER_CLUSTER * max(ks)), 2 * max(ks))
     sample = _sample(rows, random)
+    if objective.metric.missing:
+        gaps = np.isnan(sample)
+        sample = np.where(gaps, objective.metric.column_means, sample)
     if np.all(sample == sample[0]):  # All of the inertia is in a few rows, far from the rest.
         return True
     shape = _Shape(sample, objective.metric)
@@ -55,6 +59,8 @@ def is_clustered(
         odds, is_close = inertias[k] / (inertias[1] - inertias[k]), False
         for _ in range(_MOST_DRAWS):
             for cloud in shape.clouds(size, random):
+                if objective.metric.missing:  # Rows with gaps are easier to fit.
+                    cloud[np.resize(gaps, cloud.shape)] = np.nan
                 block = Block(rows.plan.device.put(cloud, rows.dtype))
                 reference = LocalRows.of_block(rows.plan, block)
                 whole, left = (_inertia(reference, objective, count, random) for count in (1, k))
@@ -80,8 +86,7 @@ def _affordable(rows: Rows, size: int, least: int) -> int:
 
 def _sample(rows: Rows, random: np.random.Generator) -> HostArray:
     size = _affordable(rows, int(np.clip(_SHAPE_WORK // rows.n_features**2, *_SHAPE_ROWS)), 32)
-    numbers = np.sort(random.choice(rows.n_rows, size, replace=False))
-    return to_host(rows.take(numbers).values).astype(np.float64)
+    return to_host(rows.take(draw_rows(rows, size, random)).values).astype(np.float64)
 
 
 class _Shape:
@@ -90,7 +95,8 @@ class _Shape:
     def __init__(self, sample: HostArray, metric: Metric) -> None:
         mean = sample.mean(axis=0)
         self._axes, self._spreads, _ = principal_axes(sample - mean)
-        self._mean, self._turns = mean * metric.unit, metric != EUCLIDEAN
+        self._mean = mean * (metric.unit or metric.missing)
+        self._turns = metric.name != "euclidean" or metric.missing
         variances = (self._spreads / self._spreads.max()) ** 2
         self.dimensions = float(variances.sum() ** 2 / (variances @ variances))
         """How many equal axes the variance is in effect spread over."""

@@ -12,7 +12,8 @@ from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import pass_work
 from kmeans_xp.metrics import _separation as separation
 from kmeans_xp.metrics._mean_silhouette import estimate_silhouettes, is_exact
-from kmeans_xp.metrics._scatter import Labelling, scatter_of
+from kmeans_xp.metrics._scatter import Labelling, as_euclidean, scatter_of
+from kmeans_xp.metrics._distance_sums import needs_matrix
 from kmeans_xp.metrics._spread import mean_distance
 
 # What silhouette="auto" may spend: about a second on two cores.
@@ -20,6 +21,10 @@ _SILHOUETTE_WORK = 3 * 10**10
 _SAMPLE_SIZES = 1000, 10_000
 # Without pairs, a row against a cluster costs about as much as this many pairs of rows.
 _PAIRS_PER_CLUSTER = 16
+# A GPU does this many times the work in a twentieth of a second.
+_GPU_LEAD = 10
+# A pair costs about this many times as much where its distance has to be written out.
+_MATRIX_COST = 48
 
 
 def score_models(
@@ -27,10 +32,7 @@ def score_models(
 ) -> tuple[dict[str, HostArray], str | None]:
     """The columns of scores, and whether the silhouettes are "exact", an "estimate" or None."""
     rows, metric = training.rows, training.space.metric
-    labellings = [
-        Labelling(rows.split(model.labels_), to_host(model.cluster_sizes_).astype(np.int64))
-        for model in models
-    ]
+    labellings = [_labelling(training, model) for model in models]
     distortion, calinski_harabasz, davies_bouldin, bic = np.transpose(
         [_linear_scores(training, *pair) for pair in zip(models, labellings, strict=True)]
     )
@@ -54,23 +56,33 @@ def score_models(
     }, method
 
 
+def _labelling(training: Training, model: KMeans) -> Labelling:
+    rows, sizes = training.rows, to_host(model.cluster_sizes_).astype(np.int64)
+    labels = rows.split(model.labels_)
+    if training.n_blank:
+        labels = rows.derive(lambda plan, own: plan.xp.where(own < 0, 0, own), labels)
+    return Labelling.of(rows, labels, len(sizes), sizes)
+
+
 def _linear_scores(training: Training, model: KMeans, labelling: Labelling) -> list[float]:
-    rows, plan = training.rows, training.rows.plan
-    points = training.to_points(model.cluster_centers_)
-    found = scatter_of(rows, labelling, near=points)
-    distortion = mean_distance(rows, training.space.metric, points, labelling.labels)
+    rows, metric = training.rows, training.space.metric
+    points, euclidean = training.to_points(model.cluster_centers_), as_euclidean(metric)
+    scatter = scatter_of(rows, euclidean, labelling, near=points)
     separations = [math.nan, math.nan]
     if labelling.can_compare:
-        lengths = separation.cluster_lengths(rows, labelling, found)
         separations = [
-            separation.calinski_harabasz(plan, labelling, found),
-            separation.davies_bouldin(plan, labelling, found, lengths),
+            separation.calinski_harabasz(labelling, scatter),
+            separation.davies_bouldin(rows, euclidean, labelling, scatter),
         ]
-    return [distortion, *separations, separation.bic(plan, labelling, found)]
+    distortion = mean_distance(rows, metric, points, labelling.labels)
+    return [distortion, *separations, separation.bic(labelling, scatter)]
 
 
 def _sample_size(rows: Rows, metric: Metric, labellings: list[Labelling]) -> int:
-    affordable = _SILHOUETTE_WORK // pass_work(rows.n_rows, rows.n_features, 1)
+    work = _SILHOUETTE_WORK * (_GPU_LEAD if rows.plan.kernels == "triton" else 1)
+    affordable = work // pass_work(rows.n_rows, rows.n_features, 1)
+    if needs_matrix(rows, metric):
+        return int(np.clip(affordable // _MATRIX_COST, _SAMPLE_SIZES[0] // 2, _SAMPLE_SIZES[1]))
     n_clusters = sum(len(labelling.sizes) for labelling in labellings)
     by_pairs = metric.squared and not metric.unit
     if affordable >= (rows.n_rows // 2 if by_pairs else _PAIRS_PER_CLUSTER * n_clusters):

@@ -1,7 +1,7 @@
 """The result of `choose_k`, and how it reads."""
 
 import html
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kmeans_xp._estimators.kmeans import KMeans
 from kmeans_xp._runtime.arrays import HostArray
@@ -27,13 +27,18 @@ class Sweep:
     best_k : int
         The k with the most votes. A tie goes to the criterion that comes first in `votes`.
         It is 1 if that was tried and the data is not `clustered`.
+    clear : bool
+        Whether to trust `best_k`: most criteria vote for it, the inertia bends there, and the data
+        is `clustered`.
+    shortlist : list of int
+        The k worth a look, from `best_k` down by votes. It holds only `best_k` if that is `clear`.
     model : KMeans
         The model for `best_k`.
     models : dict of int to KMeans
     scores : dict of str to NumPy array
         One entry per k, ready for `pandas.DataFrame`. A score that is undefined is NaN.
     votes : dict of str to int or None
-        Each criterion's k, or None where it has no answer.
+        Each criterion's k, or None where it has no answer or goes on improving past the range.
     clustered : bool
         False where the data splits no more cleanly than a single cloud of its shape.
     silhouette : {"exact", "estimate", None}
@@ -45,6 +50,10 @@ class Sweep:
     votes: dict[str, int | None]
     clustered: bool
     silhouette: str | None
+    clear: bool = False
+    shortlist: list[int] = field(default_factory=list)
+    _beyond: int = 0
+    """1 or -1 if most criteria go on improving above or below the range."""
 
     @property
     def model(self) -> KMeans:
@@ -76,12 +85,19 @@ class Sweep:
             " *" if self.votes.get("elbow" if name == "inertia" else name) == k else "  "
         )
 
+    def _verdict(self) -> str:
+        if self.clear:
+            return "The choice is clear."
+        if len(self.shortlist) < 2:
+            return "The choice is unclear, since neighbouring k fit about as well."
+        return f"The choice is unclear. Shortlist: {', '.join(map(str, self.shortlist))}."
+
     def _notes(self) -> list[str]:
         ks = list(self.models)
         cast = {_HEADINGS.get(name, name): k for name, k in self.votes.items() if k is not None}
         agreeing = sum(k == self.best_k for k in cast.values())
         support = f", with {agreeing} of {len(cast)} votes (*)" if agreeing else ""
-        notes = [f"Best k: {self.best_k}{support}."]
+        notes = [f"Best k: {self.best_k}{support}. {self._verdict()}"]
         if len(set(cast.values())) > 1:
             listed = ", ".join(f"{name} {k}" for name, k in cast.items())
             notes.append(f"The criteria disagree: {listed}.")
@@ -89,7 +105,10 @@ class Sweep:
             notes.append(
                 "The data looks like a single cloud: noise of its shape splits as cleanly."
             )
-        elif self.best_k == ks[-1] or self.best_k == ks[0] > 2:
+        if self._beyond:
+            side = "larger" if self._beyond > 0 else "smaller"
+            notes.append(f"Most criteria go on improving past the range. Try {side} k too.")
+        elif self.clustered and (self.best_k == ks[-1] or self.best_k == ks[0] > 2):
             side = "larger" if self.best_k == ks[-1] else "smaller"
             notes.append(f"The best k lies at the edge of the range. Try {side} k too.")
         if self.silhouette == "estimate":
