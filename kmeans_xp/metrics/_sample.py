@@ -22,11 +22,25 @@ class Sample(NamedTuple):
     """How much each row counts within its cluster."""
 
 
-def draw_rows(rows: Rows, size: int, random: np.random.Generator) -> HostArray:
-    """Rising row numbers: distinct ones, or of weighted rows, `size` independent draws by weight."""
-    if rows.weighted:
-        return Sampler(rows).draw_by_weight(np.sort(random.random(size)))
-    return np.sort(random.choice(rows.n_rows, min(size, rows.n_rows), replace=False))
+def draw_rows(
+    rows: Rows, size: int, random: np.random.Generator, whole_if_few: bool = False
+) -> HostArray:
+    """Rising row numbers: distinct ones, or of weighted rows, `size` independent draws by weight.
+
+    With `whole_if_few`, a weighted table of up to `size` rows gives all those that have weight.
+    """
+    if not rows.weighted:
+        return np.sort(random.choice(rows.n_rows, min(size, rows.n_rows), replace=False))
+    if whole_if_few and rows.n_rows <= size:
+        return np.flatnonzero(to_host(rows.take(np.arange(rows.n_rows)).weights))
+    return Sampler(rows).draw_by_weight(np.sort(random.random(size)))
+
+
+def first_of_each(labels: HostArray, counts: int | HostArray, *keys: HostArray) -> HostArray:
+    """The positions of each cluster's first `counts` rows by `keys`, cluster after cluster."""
+    order = np.lexsort((*reversed(keys), labels))
+    ranks = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+    return order[ranks < (counts if isinstance(counts, int) else counts[labels[order]])]
 
 
 def cover_clusters(rows: Rows, labelling: Labelling, drawn: HostArray, seed: int) -> Sample:
@@ -42,9 +56,8 @@ def cover_clusters(rows: Rows, labelling: Labelling, drawn: HostArray, seed: int
         return kept
     found = zip(*rows.map(partial(_rows_of, is_thin), labelling.labels), strict=True)
     thin = Sample(*map(np.concatenate, found))
-    order = np.lexsort((_scrambled(thin.numbers + seed), thin.labels))
-    ranks = np.arange(len(order)) - np.searchsorted(thin.labels[order], thin.labels[order])
-    added, stays = order[ranks < least[thin.labels[order]]], ~is_thin[labels]
+    added = first_of_each(thin.labels, least, _scrambled(thin.numbers + seed))
+    stays = ~is_thin[labels]
     return Sample(*(np.append(a[stays], b[added]) for a, b in zip(kept, thin, strict=True)))
 
 

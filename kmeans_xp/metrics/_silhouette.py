@@ -13,7 +13,7 @@ from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp.metrics._distance_sums import mutual_sums, needs_matrix, sums_finder
-from kmeans_xp.metrics._inputs import check_comparable, open_labelled
+from kmeans_xp.metrics._inputs import Labelled, check_comparable, open_labelled
 from kmeans_xp.metrics._scatter import Labelling
 
 
@@ -58,14 +58,18 @@ def silhouette_samples(
     [0.778, 0.714, 0.0]
     """
     with open_labelled(X, labels, metric, sample_weight, missing, pairs=True) as opened:
-        rows, xp, device = opened.rows, opened.rows.plan.xp, opened.rows.plan.device
-        check_comparable(opened.labelling)
-        pieces = (
-            found[:, 0] if weights is None else xp.where(weights > 0, found[:, 0], math.nan)
-            for found, weights in silhouettes(rows, opened.metric, [opened.labelling])
-        )
-        joined = device.join((device.put(piece, rows.dtype) for piece in pieces), rows.n_rows)
-        return rows.join(rows.split(joined))
+        return silhouette_of_each(opened)
+
+
+def silhouette_of_each(opened: Labelled) -> Array:
+    rows, xp, device = opened.rows, opened.rows.plan.xp, opened.rows.plan.device
+    check_comparable(opened.labelling)
+    pieces = (
+        found[:, 0] if weights is None else xp.where(weights > 0, found[:, 0], math.nan)
+        for found, weights in silhouettes(rows, opened.metric, [opened.labelling])
+    )
+    joined = device.join((device.put(piece, rows.dtype) for piece in pieces), rows.n_rows)
+    return rows.join(rows.split(joined))
 
 
 def silhouettes(

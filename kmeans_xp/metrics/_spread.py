@@ -124,7 +124,7 @@ def distortion(
         dtype = "float32" if table.dtype == given.dtype == "float32" else plan.device.wide_name
         options = BlockOptions(dtype, directions=chosen.unit)
         points = options.prepare(plan, given.read(0, given.shape[0]), by_rows=True)
-        check_values(plan, given, points, 0, options)
+        check_values(plan, given, points, 0, dtype, chosen.unit)
         seen = open_surveyed(plan, table, chosen, weights, missing=skips_nan(missing), dtype=dtype)
         warn_of_blank_rows(seen.n_blank, table, chosen)
         return mean_distance(seen.rows, seen.metric, points)

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kmeans_xp._estimators.model import check_model
 from kmeans_xp._extras import require
+from kmeans_xp.plot._focus import focus
 from kmeans_xp.plot._regions import Regions
 from kmeans_xp.plot._scene import Scene
 from kmeans_xp.plot._style import INK, MUTED, PLAIN, new_axes, open_frame, palette, set_title
@@ -25,14 +27,15 @@ def clusters(model: Any, X: Any, *, ax: "Axes | None" = None, max_points: int = 
     """Draw the rows of `X` coloured by cluster, with the numbered centres.
 
     More than two columns are projected on their first two principal components, after the
-    model's scaling.
+    model's scaling, and the axes name the columns that weigh most in them. Outliers that would
+    squeeze the other rows into a corner are drawn as crosses at the edge.
 
     Parameters
     ----------
     model : fitted KMeans or MiniBatchKMeans
     X : table
-        Anything that ``model.predict`` takes.
-    ax : matplotlib Axes, optional
+        Anything that ``model.predict`` takes. A frame or file may hold other columns too.
+    ax : matplotlib Axes, default=None
     max_points : int, default=10_000
         About this many rows are drawn, with some from every cluster.
 
@@ -41,11 +44,23 @@ def clusters(model: Any, X: Any, *, ax: "Axes | None" = None, max_points: int = 
     matplotlib Axes
     """
     scene = Scene.of(model, X, max_points)
-    ax = ax or new_axes()
-    _frame(ax, scene, [model.cluster_centers_])
-    _draw(ax, scene, scene.labels, model.cluster_centers_)
-    _title(ax, scene, f"{model.cluster_centers_.shape[0]} clusters")
+    ax = ax or new_axes(two_lines=scene.rows.shape[1] > 2)
+    draw_clusters(ax, scene, model.cluster_centers_, "cluster")
     return ax
+
+
+def draw_clusters(ax: "Axes", scene: Scene, centers: Any, noun: str) -> None:
+    _frame(ax, scene, [centers])
+    centers = scene.plane.project(centers)
+    low, high = focus(ax, np.vstack([scene.points, centers]), len(centers), scene.log_units)
+    _draw(ax, scene, scene.labels, np.clip(centers, low, high))
+    pinned = np.clip(scene.points, low, high)
+    far = (pinned != scene.points).any(axis=1)
+    colors = palette(len(centers))[scene.labels[far]]
+    if far.any():
+        ax.scatter(*pinned[far].T, s=22, c=colors, marker="x", linewidths=0.9, zorder=3)
+    note = f"; \N{MULTIPLICATION SIGN} marks {far.sum():,} far rows, drawn at the edge" * bool(far.any())
+    _title(ax, scene, f"{len(centers)} {noun}{'s' * (len(centers) != 1)}{note}")
 
 
 def boundaries(
@@ -65,7 +80,7 @@ def boundaries(
     ----------
     model, X, ax, max_points
         As in `clusters`.
-    step : int, optional
+    step : int, default=None
         A step of ``model.history_`` to draw in place of the final centres.
 
     Returns
@@ -79,10 +94,10 @@ def boundaries(
         step = _step_number(model, step)
         state = model.history_[step]
         centers, title = state.centers, f"Boundaries at step {step}"
-    ax = ax or new_axes()
+    ax = ax or new_axes(two_lines=scene.rows.shape[1] > 2)
     _frame(ax, scene, [centers])
     _draw_regions(ax, Regions.of(ax, scene, state, centers.shape[0]))
-    _draw(ax, scene, scene.ask(state.predict, scene.rows), centers)
+    _draw(ax, scene, scene.ask(state.predict, scene.rows), scene.plane.project(centers))
     sliced = ", on the principal plane" if scene.rows.shape[1] > 2 else ""
     _title(ax, scene, f"{title}, {model.metric_} distance{sliced}")
     return ax
@@ -110,7 +125,7 @@ def step(
     """
     i = _step_number(model, i)
     scene = Scene.of(model, X, max_points)
-    ax = ax or new_axes()
+    ax = ax or new_axes(two_lines=scene.rows.shape[1] > 2)
     _step_drawer(ax, scene, model.history_)(i)
     return ax
 
@@ -142,7 +157,7 @@ def animate(
     """
     last = _step_number(model, -1)
     scene = Scene.of(model, X, max_points)
-    axes: Any = ax or new_axes()
+    axes: Any = ax or new_axes(two_lines=scene.rows.shape[1] > 2)
     pyplot = require("matplotlib.pyplot", "plot")
     from kmeans_xp.plot._animation import Animation
 
@@ -162,7 +177,7 @@ def animate(
 
 
 def _step_number(model: Any, i: int) -> int:
-    history = getattr(model, "history_", None)
+    history = getattr(check_model(model), "history_", None)
     if not history:
         raise ValueError("This model has no history. Fit it with history=True.")
     if not -len(history) <= i < len(history):
@@ -173,7 +188,8 @@ def _step_number(model: Any, i: int) -> int:
 def _frame(ax: "Axes", scene: Scene, center_sets: Sequence[Any]) -> None:
     points = np.vstack([scene.points, *map(scene.plane.project, center_sets)])
     low, high = points.min(axis=0), points.max(axis=0)
-    margin = 0.05 * np.where(high > low, high - low, np.maximum(np.abs(high), 1))
+    is_spread = high - low > 1e-12 * np.abs(high)
+    margin = 0.05 * np.where(is_spread, high - low, np.maximum(np.abs(high), 1))
     ax.set_xlim(low[0] - margin[0], high[0] + margin[0])
     ax.set_ylim(low[1] - margin[1], high[1] + margin[1])
     ax.set_xlabel(scene.plane.axis_names[0], **PLAIN)
@@ -189,8 +205,8 @@ def _title(ax: "Axes", scene: Scene, title: str) -> None:
     set_title(ax, title)
 
 
-def _draw(ax: "Axes", scene: Scene, labels: NDArray[Any], centers: Any) -> None:
-    xs, ys = scene.plane.project(centers).T
+def _draw(ax: "Axes", scene: Scene, labels: NDArray[Any], centers: NDArray[Any]) -> None:
+    xs, ys = centers.T
     colors = palette(len(xs))
     size = float(np.clip(350 / np.sqrt(len(labels)), _SPECK, 24))
     ax.scatter(
@@ -235,7 +251,7 @@ def _step_drawer(ax: "Axes", scene: Scene, history: Sequence[Any]) -> Callable[[
             )
         if flat:
             _draw_regions(ax, regions(i))
-        _draw(ax, scene, scene.ask(now.predict, scene.rows), now.centers)
+        _draw(ax, scene, scene.ask(now.predict, scene.rows), scene.plane.project(now.centers))
         _title(ax, scene, title)
 
     return draw

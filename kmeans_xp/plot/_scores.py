@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeans_xp._extras import require
-from kmeans_xp._io.labels import encode
-from kmeans_xp._runtime.arrays import to_host
+from kmeans_xp._io.labels import Coded, encode
+from kmeans_xp._runtime.arrays import HOST, to_host
 from kmeans_xp._text import format_alike
-from kmeans_xp.metrics import silhouette_samples
+from kmeans_xp.metrics._inputs import is_estimator, open_labelled
+from kmeans_xp.metrics._silhouette import silhouette_of_each
+from kmeans_xp.selection import Sweep
+from kmeans_xp._estimators.model import check_model
 from kmeans_xp.plot._style import (
     ACCENT,
     INK,
@@ -50,19 +53,20 @@ def sweep(sweep: Any, *, scores: str | Sequence[str] | None = None, ax: Any = No
     Parameters
     ----------
     sweep : the result of `kmeans_xp.choose_k`
-    scores : str or sequence of str, optional
+    scores : str or sequence of str, default=None
         Columns of ``sweep.scores``. By default, every criterion that has values, or as many
         as there are Axes in `ax`.
-    ax : matplotlib Axes or array of Axes, optional
+    ax : matplotlib Axes or array of Axes, default=None
         One for each score.
 
     Returns
     -------
     1-D array of matplotlib Axes
     """
+    if not isinstance(sweep, Sweep):
+        raise TypeError(f"sweep must be the result of choose_k; got a {type(sweep).__name__}.")
     if scores is None:
-        names = [n for n in _TITLES if n in sweep.scores and np.isfinite(sweep.scores[n]).any()]
-        names = names if ax is None else names[: np.size(ax)]
+        names = drawn_scores(sweep)[: None if ax is None else np.size(ax)]
     else:
         names = [scores] if isinstance(scores, str) else list(scores)
     if not names or not set(names) <= set(sweep.scores):
@@ -82,13 +86,18 @@ def sweep(sweep: Any, *, scores: str | Sequence[str] | None = None, ax: Any = No
     return axes[: len(names)]
 
 
+def drawn_scores(sweep: Sweep) -> list[str]:
+    return [name for name in _TITLES if np.isfinite(sweep.scores[name]).any()]
+
+
 def _draw_score(ax: "Axes", sweep: Any, name: str) -> None:
     ks = sweep.scores["k"]
     values = np.where(np.isfinite(sweep.scores[name]), sweep.scores[name], np.nan)
     title = _TITLES.get(name, name)
     ax.plot(ks, values, marker="o", markersize=4, color="C0")
     if name in _ALWAYS_FALLING:
-        ax.bar(ks[1:], -np.diff(values), color="C0", alpha=0.25, label="fall from the previous k")
+        falls = -np.diff(values) / np.diff(ks)
+        ax.bar(ks[1:], falls, color="C0", alpha=0.25, label="fall from the previous k")
     low, high = (sweep.scores.get(f"{name}_{end}") for end in ("low", "high"))
     if low is not None and high is not None and np.any(high > low):
         ax.fill_between(ks, low, high, color="C0", alpha=0.2, linewidth=0)
@@ -100,11 +109,26 @@ def _draw_score(ax: "Axes", sweep: Any, name: str) -> None:
     open_frame(ax)
     set_title(ax, title)
     ax.set_xlabel("k")
-    ax.set_xticks(ks[:: math.ceil(len(ks) / 15)])
+    _tick_whole_numbers(ax, ks[-1])
+
+
+def _tick_whole_numbers(ax: "Axes", largest: int) -> None:
+    """As many as have room along the x axis, with a gap of a digit or two between them."""
+    size = require("matplotlib.font_manager", "plot").FontProperties().get_size_in_points()
+    room = 72 * ax.bbox.width / ax.figure.dpi / (size * (0.65 * len(str(largest)) + 0.6))
+    locator = require("matplotlib.ticker", "plot").MaxNLocator
+    ax.xaxis.set_major_locator(
+        locator(max(int(room), 2), steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+    )
 
 
 def silhouette(
-    X: Any, labels: Any, *, metric: str = "euclidean", ax: "Axes | None" = None
+    X: Any,
+    labels: Any,
+    *,
+    metric: str | None = None,
+    missing: str = "raise",
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw each cluster's silhouette values, sorted, with their overall mean.
 
@@ -112,22 +136,28 @@ def silhouette(
 
     Parameters
     ----------
-    X, labels, metric
-        As in `kmeans_xp.metrics.silhouette_samples`.
-    ax : matplotlib Axes, optional
+    X, labels, metric, missing
+        As in `kmeans_xp.metrics.silhouette_samples`. With a model for `labels`, rows are measured
+        as it measures them. As in the other plots, the model may also come first.
+    ax : matplotlib Axes, default=None
 
     Returns
     -------
     matplotlib Axes
     """
-    values = to_host(silhouette_samples(X, labels, metric=metric))
-    coded = encode(labels)
+    X, labels = (labels, X) if is_estimator(X) else (X, labels)
+    with open_labelled(X, labels, metric, missing=missing, pairs=True) as opened:
+        values = to_host(silhouette_of_each(opened))
+        codes = to_host(opened.rows.join(opened.labelling.labels))[~np.isnan(values)]
+    values, filled = values[~np.isnan(values)], np.flatnonzero(opened.labelling.sizes)
+    distinct = filled if is_estimator(labels) else encode(labels).distinct[filled]
+    coded = Coded(codes, distinct, opened.labelling.sizes[filled])
     every = math.ceil(len(coded.distinct) / 30)
     names = [shorten(str(name)) for name in coded.distinct[::every]]
     ax = ax or new_axes(y_labels=names)
     gap = 0.15 * len(values) / len(coded.counts)
     tops = np.cumsum(coded.counts + gap) - coded.counts - gap
-    grouped = values[np.argsort(to_host(coded.codes), kind="stable")]
+    grouped = values[np.argsort(coded.codes, kind="stable")]
     shapes = map(_silhouette_shape, np.split(grouped, np.cumsum(coded.counts)[:-1]), tops)
     polygons = require("matplotlib.collections", "plot").PolyCollection
     ax.add_collection(polygons(list(shapes), color=palette(len(tops)), linewidth=0.5))
@@ -158,7 +188,7 @@ def centers(model: Any, *, ax: "Axes | None" = None, max_features: int = 40) -> 
     Parameters
     ----------
     model : fitted KMeans or MiniBatchKMeans
-    ax : matplotlib Axes, optional
+    ax : matplotlib Axes, default=None
     max_features : int, default=40
         Of more features, those where the centres differ most are shown.
 
@@ -166,11 +196,12 @@ def centers(model: Any, *, ax: "Axes | None" = None, max_features: int = 40) -> 
     -------
     matplotlib Axes
     """
-    values = to_host(model.cluster_centers_).astype(np.float64).T
-    scaled = model.feature_scales_ is not None
-    # Cosine centres are directions, which have no place beside the column means.
-    means = values.mean(axis=1) if model.metric_ == "cosine" else model.feature_means_
-    gaps = (values - means[:, None]) / (model.feature_scales_[:, None] if scaled else 1)
+    scaling = check_model(model)._space().scaling
+    scaled, values = scaling is not None, to_host(model.cluster_centers_).astype(np.float64)
+    gaps = values - model.feature_means_ if scaling is None else scaling.apply(HOST, values)
+    if model.metric_ == "cosine":  # Directions have no place beside the column means.
+        gaps = gaps - gaps.mean(axis=0)
+    values, gaps = values.T, gaps.T
     shown = np.sort(np.argsort(-np.ptp(gaps, axis=1), kind="stable")[:max_features])
     n_features, n_clusters = values.shape
     names = np.take(feature_names(model), shown).tolist()
@@ -198,9 +229,7 @@ def centers(model: Any, *, ax: "Axes | None" = None, max_features: int = 40) -> 
                 color = "white" if abs(gaps[feature, cluster]) > 0.6 * limit else INK
                 ax.text(cluster, row, text, ha="center", va="center", size=8, color=color)
     ax.set_yticks(range(len(shown)), names, **PLAIN)
-    ax.xaxis.set_major_locator(
-        ticker.MaxNLocator(_MAX_WRITTEN + 1 if n_clusters <= _MAX_WRITTEN else 8, integer=True)
-    )
+    _tick_whole_numbers(ax, n_clusters - 1)
     ax.set_xlabel("cluster")
     some = f" (the {len(shown)} of {n_features} features that differ most)"
     set_title(ax, "Centres" + (some if len(shown) < n_features else ""))

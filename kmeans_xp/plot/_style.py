@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeans_xp._extras import require
+from kmeans_xp._text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,10 +24,12 @@ def new_axes(
     grid: tuple[int, int] = (1, 1),
     y_labels: Sequence[str] = (),
     right: float = 2,
+    two_lines: bool = False,
 ) -> Any:
     """Axes on a new figure, which grows to hold `y_labels`. `right` is a margin, in font sizes.
 
-    The margins are fixed, since a layout engine would add half to the time of every drawing.
+    `two_lines` leaves room for a second line in the axes' names. The margins are fixed, since
+    a layout engine would add half to the time of every drawing.
     """
     pyplot = require("matplotlib.pyplot", "plot")
     font = require("matplotlib.font_manager", "plot").FontProperties()
@@ -35,7 +38,7 @@ def new_axes(
     longest = max((measure(label, font, False)[0] / size for label in y_labels), default=0)
     # All in font sizes. There is room for a number such as -0.00025, and two lines of title.
     growth = max(longest - 5, 0)
-    left, bottom, top = 7.8 + growth, 4.5, 4.2
+    left, bottom, top = 7.8 + growth + 1.2 * two_lines, 4.5 + 1.2 * two_lines, 4.2
     panel_width = max(72 * inches[0] / size / grid[1] + growth - left - right, 10)
     panel_height = max(72 * inches[1] / size / grid[0] - bottom - top, 10)
     width, height = grid[1] * (left + panel_width + right), grid[0] * (bottom + panel_height + top)
@@ -71,7 +74,7 @@ def feature_names(model: Any) -> list[str]:
 
 
 def shorten(text: str, width: int = 36) -> str:
-    text = " ".join(text.split())
+    text = printable(" ".join(text.split()))
     return text if len(text) <= width else text[: width - 1] + "\N{HORIZONTAL ELLIPSIS}"
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from kmeans_xp._arguments import Seed, as_generator, check_integer
 from kmeans_xp._blocks.local import LocalRows
+from kmeans_xp._estimators.model import check_model
 from kmeans_xp._kernels.portable.distances import piece_sums
 from kmeans_xp._kernels.portable.sums import own_costs
 from kmeans_xp._runtime.arrays import Array, HostArray, to_host
@@ -18,7 +19,8 @@ from kmeans_xp._solver.init.tuning import CostModel
 from kmeans_xp._solver.lloyd import lloyd
 from kmeans_xp._solver.partition import sum_stats
 from kmeans_xp._solver.sampling import Sampler, piece_for
-from kmeans_xp.metrics._inputs import Labelled, check_model, open_predicted
+from kmeans_xp.metrics._inputs import Labelled, open_predicted
+from kmeans_xp.metrics._model_columns import model_columns
 
 # With this many rows, in all and for each cluster, a sample's own error costs about 0.02 of overlap.
 _POOL_ROWS, _POOL_PER_CLUSTER = 30_000, 200
@@ -69,7 +71,8 @@ def stability(
     # The plan must suit all the refits together.
     with open_predicted(model, table, sample_weight, n_points=k * n_refits) as opened:
         plan, rows = opened.rows.plan, opened.rows
-        pool = _pool(opened, model._space().to_points(plan, model.cluster_centers_, rows.dtype), random)
+        points = model._space().to_points(plan, model.cluster_centers_, rows.dtype)
+        pool = _pool(opened, points, random)
         objective = Objective(opened.metric, getattr(model, "center", "auto") == "mean")
         overlaps = np.array([_refit(plan, pool, objective, k, random) for _ in range(n_refits)])
     counts = np.count_nonzero(overlaps, axis=0)

@@ -1,0 +1,85 @@
+"""Picks a model's columns out of a table that may hold others too."""
+
+import os
+import re
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kmeans_xp._estimators.model import Model
+from kmeans_xp._io.inputs import as_table
+from kmeans_xp._io.table import Table
+from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray
+
+
+def model_columns(model: Model, X: Any) -> Table:
+    """By name. Where either has no names, all of `X`."""
+    names = model.column_names_
+    if names is not None and isinstance(X, str | os.PathLike) and Path(X).suffix != ".npy":
+        from kmeans_xp._io.files import scan
+
+        return as_table(scan(X, _sources(names, None)))
+    held = column_names(X)
+    if names is None or held is None or tuple(held) == names:
+        return as_table(X)
+    wanted, known = _sources(names, held), set(held)
+    if lacking := [name for name in wanted if name not in known]:
+        listed = ", ".join(map(repr, lacking[:10]))
+        raise ValueError(f"X lacks columns that the model was fitted on: {listed}.")
+    if isinstance(X, Table):
+        return SomeColumns(X, wanted)
+    return as_table(X.select(wanted) if hasattr(type(X), "select") else X[wanted])
+
+
+def other_columns(model: Model, held: Sequence[Any]) -> list[Any]:
+    """Those of `held` that the model does not use."""
+    used = set(held if model.column_names_ is None else _sources(model.column_names_, held))
+    return [name for name in held if name not in used]
+
+
+def column_names(X: Any) -> list[Any] | None:
+    if isinstance(X, Table):
+        return None if X.names is None else list(X.names)
+    # An Arrow table's `columns` are the cells themselves.
+    found = (name for name in ("column_names", "columns") if hasattr(type(X), name))
+    return next((list(getattr(X, name)) for name in found), None)
+
+
+def _sources(names: Sequence[Hashable], held: Collection[Any] | None) -> list[Any]:
+    """The features "v[0]", "v[1]" and so on may all come from one column of vectors, "v"."""
+    known, features = set(held or ()), set(names)
+
+    def source(name: Hashable) -> Hashable:
+        stem = re.sub(r"\[\d+\]$", "", name) if isinstance(name, str) else name
+        is_vector = f"{stem}[0]" in features and (held is None or stem in known)
+        return stem if is_vector and name not in known else name
+
+    return list(dict.fromkeys(map(source, names)))
+
+
+class SomeColumns(Table):
+    """Named columns of a table that is already open."""
+
+    def __init__(self, table: Table, names: Sequence[Hashable]) -> None:
+        positions = {name: position for position, name in enumerate(table.names or ())}
+        self._table, self._positions = table, [positions[name] for name in names]
+        self.name, self.home, self.dtype = table.name, table.home, table.dtype
+        self.names, self.shape = tuple(names), (table.shape[0], len(names))
+
+    def read(self, start: int, stop: int) -> Array:
+        return self._narrowed(self._table.read(start, stop))
+
+    def take(self, indices: HostArray) -> Array:
+        return self._narrowed(self._table.take(indices))
+
+    def read_spans(self, spans: Sequence[tuple[int, int]]) -> Iterator[Array]:
+        return map(self._narrowed, self._table.read_spans(spans))
+
+    def edges(self, most_rows: int) -> list[int]:
+        return self._table.edges(max(1, most_rows * self.shape[1] // self._table.shape[1]))
+
+    def _narrowed(self, values: Array) -> Array:
+        device = ArrayDevice.of(values)
+        return device.xp.take(values, device.put(np.array(self._positions)), axis=1)
