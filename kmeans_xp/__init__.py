@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from kmeans_xp._io.files import scan
     from kmeans_xp._runtime.config import config_context
     from kmeans_xp.report._describe import describe
-    from kmeans_xp.selection import choose_k
+    from kmeans_xp.report._explain import explain
+    from kmeans_xp.selection import choose_k, stability
 
 __version__ = "0.2.0"
 __all__ = [
@@ -28,11 +29,13 @@ __all__ = [
     "datasets",
     "describe",
     "exceptions",
+    "explain",
     "kmeans_plusplus",
     "load",
     "metrics",
     "plot",
     "scan",
+    "stability",
 ]
 
 # Names load on first use, so that `kmeans-xp --help` and a bare import stay quick.
@@ -43,9 +46,11 @@ _HOMES = {
     "choose_k": "selection",
     "config_context": "_runtime.config",
     "describe": "report._describe",
+    "explain": "report._explain",
     "kmeans_plusplus": "_estimators.plusplus",
     "load": "_estimators.model_file",
     "scan": "_io.files",
+    "stability": "selection",
 }
 
 if not TYPE_CHECKING:

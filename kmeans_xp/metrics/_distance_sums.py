@@ -49,7 +49,9 @@ def mutual_sums(
 ) -> Array:
     """From `targets`, or from the rows themselves, to labellings of these `counts` of clusters."""
     firsts = accumulate(counts, initial=0)
-    groups = plan.xp.stack([own + first for own, first in zip(labels, firsts, strict=False)], axis=1)
+    groups = plan.xp.stack(
+        [own + first for own, first in zip(labels, firsts, strict=False)], axis=1
+    )
     add_up = euclidean_sums if metric.squared else manhattan_sums
     return add_up(plan, values, groups, sum(counts), targets)
 

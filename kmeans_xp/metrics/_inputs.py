@@ -16,8 +16,8 @@ from kmeans_xp._io.inputs import as_table
 from kmeans_xp._io.labels import encode
 from kmeans_xp._io.table import Table
 from kmeans_xp._kernels.portable.assignment import nearest
-from kmeans_xp._runtime.metric import Metric, find_metric
 from kmeans_xp._runtime.arrays import HostArray, to_host
+from kmeans_xp._runtime.metric import Metric, find_metric
 from kmeans_xp.metrics._model_columns import model_columns
 from kmeans_xp.metrics._scatter import Labelling
 
@@ -63,7 +63,9 @@ def open_labelled(
             yield found
         return
     if isinstance(labels, str):
-        raise TypeError(f"labels must hold one label per row, as the column table[{labels!r}] does.")
+        raise TypeError(
+            f"labels must hold one label per row, as the column table[{labels!r}] does."
+        )
     table = as_table(X)
     n_rows = table.shape[0]
     chosen, coded = find_metric("euclidean" if metric is None else metric), encode(labels)

@@ -57,7 +57,9 @@ class Labelling(NamedTuple):
 
 def _count(n_clusters: int, plan: Plan, block: Block, labels: Array) -> HostArray:
     ones = plan.device.full(labels.shape[0], 1, plan.device.wide)
-    masses = [ones] if block.weights is None else [ones * plan.xp.sign(block.weights), block.weights]
+    masses = (
+        [ones] if block.weights is None else [ones * plan.xp.sign(block.weights), block.weights]
+    )
     sums = [to_host(label_sums(plan, each, labels, n_clusters)) for each in masses]
     return np.array([sums[0], sums[-1]], np.float64)
 

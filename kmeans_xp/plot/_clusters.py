@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from kmeans_xp._estimators.model import check_model
 from kmeans_xp._extras import require
+from kmeans_xp._text import count
 from kmeans_xp.plot._focus import focus
 from kmeans_xp.plot._regions import Regions
 from kmeans_xp.plot._scene import Scene
@@ -59,8 +60,8 @@ def draw_clusters(ax: "Axes", scene: Scene, centers: Any, noun: str) -> None:
     colors = palette(len(centers))[scene.labels[far]]
     if far.any():
         ax.scatter(*pinned[far].T, s=22, c=colors, marker="x", linewidths=0.9, zorder=3)
-    note = f"; \N{MULTIPLICATION SIGN} marks {far.sum():,} far rows, drawn at the edge" * bool(far.any())
-    _title(ax, scene, f"{len(centers)} {noun}{'s' * (len(centers) != 1)}{note}")
+    note = f"; \N{MULTIPLICATION SIGN} marks {count(far.sum(), 'far row')}, drawn at the edge"
+    _title(ax, scene, count(len(centers), noun) + note * bool(far.any()))
 
 
 def boundaries(

@@ -33,7 +33,9 @@ def focus(
         is_squeezed = 1e-9 * abs(high) < high - low < np.ptp(ends) / _SQUEEZE
         if is_squeezed:
             cut = np.clip(ends, low - reach, high + reach)
-            corners[:, i] = np.where(cut == ends, corners[:, i], transform.inverted().transform(cut))
+            corners[:, i] = np.where(
+                cut == ends, corners[:, i], transform.inverted().transform(cut)
+            )
             ends = cut
         if is_squeezed or units[i]:
             limits = transform.inverted().transform(ends + np.ptp(ends) * np.array([-0.05, 0.05]))

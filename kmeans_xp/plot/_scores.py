@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kmeans_xp._estimators.model import check_model
 from kmeans_xp._extras import require
 from kmeans_xp._io.labels import Coded, encode
 from kmeans_xp._runtime.arrays import HOST, to_host
 from kmeans_xp._text import format_alike
 from kmeans_xp.metrics._inputs import is_estimator, open_labelled
 from kmeans_xp.metrics._silhouette import silhouette_of_each
-from kmeans_xp.selection import Sweep
-from kmeans_xp._estimators.model import check_model
 from kmeans_xp.plot._style import (
     ACCENT,
     INK,
@@ -27,6 +26,7 @@ from kmeans_xp.plot._style import (
     set_title,
     shorten,
 )
+from kmeans_xp.selection import Sweep
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

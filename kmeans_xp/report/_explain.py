@@ -99,7 +99,9 @@ def explain(
         if is_scaled:
             raw = _open_raw(rows.plan, table, weights)
             relabelled = labelling._replace(labels=raw.split(found))
-            figures = number_figures(names, raw, rows, opened.metric, relabelled, statistic, labelling)
+            figures = number_figures(
+                names, raw, rows, opened.metric, relabelled, statistic, labelling
+            )
         else:
             figures = number_figures(names, rows, rows, opened.metric, labelling, statistic)
     if others.numbers or others.categories:
@@ -136,7 +138,9 @@ def _other_figures(
             rows = _open_raw(plan, table, weights)
             metric = EUCLIDEAN.skipping_nan() if rows.check().has_nan else EUCLIDEAN
             labelling = labelling._replace(labels=rows.split(labels))
-            figures += number_figures(list(others.numbers), rows, rows, metric, labelling, statistic)
+            figures += number_figures(
+                list(others.numbers), rows, rows, metric, labelling, statistic
+            )
     for name, categories in others.categories.items():
         figures += category_figures(name, *categories, labels, weights, k)
     return figures

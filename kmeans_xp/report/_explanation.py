@@ -129,13 +129,17 @@ class Explanation:
             listed = ", ".join(row[0] for row in rows)
             lines.append(f"Segment {cluster}: {segments.size(cluster)}")
             for text in [self.sentences[cluster], f"Typical ({name}): {listed}"][: 1 + bool(rows)]:
-                lines += textwrap.wrap(printable(text), 100, initial_indent="  ", subsequent_indent="  ")
+                lines += textwrap.wrap(
+                    printable(text), 100, initial_indent="  ", subsequent_indent="  "
+                )
         profile = segments.profile(figures := segments.shown_figures())
         for first in range(2, k + 2, _CLUSTERS_PER_TABLE):
             some = [row[:2] + row[first : first + _CLUSTERS_PER_TABLE] for row in profile]
             lines += ["", text_table(some)]
         more = [f"{len(self.sizes) - k:,} more segments are in `table` and in the report."]
-        return "\n".join([*lines, "", segments.profile_note(figures), *more * (k < len(self.sizes))])
+        return "\n".join(
+            [*lines, "", segments.profile_note(figures), *more * (k < len(self.sizes))]
+        )
 
     def _repr_html_(self) -> str:
         return _page.fragment(self._segments)

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from kmeans_xp import __version__
 from kmeans_xp._runtime.arrays import HostArray
-from kmeans_xp._text import format_cell, html_table, printable
+from kmeans_xp._text import count, format_cell, html_table, printable
 from kmeans_xp.plot._style import palette
 from kmeans_xp.report import _pictures
 from kmeans_xp.report._segments import Segments, Source
@@ -48,7 +48,7 @@ def report(
     notes: Sequence[str],
 ) -> str:
     k, n_rows = len(segments.sizes), int(segments.sizes.sum())
-    counted = f"{k:,} segment{'s' * (k != 1)} of {n_rows:,} row{'s' * (n_rows != 1)}"
+    counted = f"{count(k, 'segment')} of {count(n_rows, 'row')}"
     verdicts = [f"{counted}."] * bool(title) + _verdicts(k, stability, sweep)
     parts = [
         f"<p>{' '.join(verdicts)}</p>",
@@ -88,7 +88,9 @@ def _verdicts(k: int, stability: HostArray | None, sweep: Sweep | None) -> list[
         some = "All" if n_stable == k else f"{n_stable or 'None'}"
         lines.append(f"{some} of the segments would come out much the same from another sample.")
     if sweep is not None and not sweep.clustered:
-        lines.append("The rows form one cloud, so the segments are slices of it, not natural groups.")
+        lines.append(
+            "The rows form one cloud, so the segments are slices of it, not natural groups."
+        )
     elif sweep is not None and sweep.clear:
         lines.append(f"The data points clearly to {sweep.best_k} segments.")
     elif sweep is not None:
@@ -164,7 +166,7 @@ def _facts(source: Source, has_stability: bool, notes: Sequence[str]) -> list[st
     if model.feature_log_units_ is not None:
         scaled += ", after a logarithm of each skewed one"
     own = [
-        f"Rows are grouped by {model.metric_} distance on {model.n_features_in_:,} columns, "
+        f"Rows are grouped by {model.metric_} distance on {count(model.n_features_in_, 'column')}, "
         f"{scaled}. The inertia is {format_cell(model.inertia_)}."
     ]
     stability = (

@@ -84,7 +84,9 @@ def _differences(rows: Rows, labelling: Labelling, scatter: Scatter) -> HostArra
     gaps = np.nan_to_num(means - overall)
     size = max(_SAMPLED_CELLS // rows.n_features, _LEAST_SAMPLE)
     numbers = draw_rows(rows, size, np.random.default_rng(0))
-    offsets = to_host(rows.take(numbers).values) - means[to_host(rows.pick(labelling.labels, numbers))]
+    offsets = (
+        to_host(rows.take(numbers).values) - means[to_host(rows.pick(labelling.labels, numbers))]
+    )
     counts = np.maximum(np.count_nonzero(~np.isnan(offsets), axis=0), 1)
     within = np.nansum(offsets**2, axis=0) / counts
     deviations = np.sqrt(within + labelling.weights @ gaps**2 / labelling.weights.sum())

@@ -7,7 +7,7 @@ import numpy as np
 from kmeans_xp._estimators.model import Model
 from kmeans_xp._io.table import Table
 from kmeans_xp._runtime.arrays import HostArray
-from kmeans_xp._text import format_cell
+from kmeans_xp._text import count, format_cell
 from kmeans_xp.report._profile import Figure
 from kmeans_xp.report._sentences import formatted, heading, sentence
 
@@ -53,7 +53,7 @@ class Segments(NamedTuple):
         size, share = self.sizes[cluster], self.shares[cluster]
         percent = "under 0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
         by_weight = not np.allclose(self.shares, self.sizes / self.sizes.sum())
-        return f"{size:,} row{'s' * int(size != 1)}, {percent}{' of the weight' * by_weight}"
+        return f"{count(size, 'row')}, {percent}{' of the weight' * by_weight}"
 
     def shown_figures(self) -> list[Figure]:
         """In their order. Of many, those that differ most between clusters."""

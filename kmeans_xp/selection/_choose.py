@@ -157,6 +157,9 @@ def _sweep(
 
 
 def _template(options: dict[str, Any], random_state: Seed, verbose: int) -> KMeans:
+    limits = {"size_min", "size_max"}
+    if any(options.get(name) is not None for name in limits):
+        raise ValueError("Size limits suit only one k. Choose k without them, and then fit KMeans.")
     known = KMeans().get_params().keys() - {"n_clusters"}
     if unknown := sorted(options.keys() - known):
         raise TypeError(f"choose_k has no option {unknown[0]!r}. It takes {sorted(known)} and ks.")

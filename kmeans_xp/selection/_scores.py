@@ -11,9 +11,9 @@ from kmeans_xp._runtime.arrays import HostArray, to_host
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import pass_work
 from kmeans_xp.metrics import _separation as separation
+from kmeans_xp.metrics._distance_sums import needs_matrix
 from kmeans_xp.metrics._mean_silhouette import estimate_silhouettes, is_exact
 from kmeans_xp.metrics._scatter import Labelling, as_euclidean, scatter_of
-from kmeans_xp.metrics._distance_sums import needs_matrix
 from kmeans_xp.metrics._spread import mean_distance
 
 # What silhouette="auto" may spend: about a second on two cores.
