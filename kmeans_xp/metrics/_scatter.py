@@ -41,7 +41,7 @@ class Labelling(NamedTuple):
 
     @property
     def n_samples(self) -> float:
-        """A row of weight w counts as w rows, unless the weights are shares that average under 1."""
+        """A row of weight w counts as w rows, unless the weights average under 1."""
         return float(max(self.weights.sum(), self.sizes.sum()))
 
     @property

@@ -10,7 +10,7 @@ from kmeans_xp._text import format_alike
 from kmeans_xp.report._profile import OTHER, Figure
 
 _MOST_TRAITS = 3
-# A difference under this many standard deviations, or this share of the cluster's largest, is slight.
+# A difference under this many standard deviations, or this share of the largest, is slight.
 _LEAST_DIFFERENCE, _LEAST_OF_LARGEST = 0.3, 0.25
 # A column that the model did not use must also differ by this many standard errors, as chance
 # seldom does. A category must cover this share of the cluster.

@@ -22,7 +22,7 @@ from kmeans_xp._solver.sampling import Sampler, piece_for
 from kmeans_xp.metrics._inputs import Labelled, open_predicted
 from kmeans_xp.metrics._model_columns import model_columns
 
-# With this many rows, in all and for each cluster, a sample's own error costs about 0.02 of overlap.
+# With this many rows, in all and for each cluster, a sample's own error costs little overlap.
 _POOL_ROWS, _POOL_PER_CLUSTER = 30_000, 200
 _STEPS, _TOL = 100, 1e-4
 

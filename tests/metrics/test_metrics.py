@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from sklearn import metrics as peer
@@ -207,7 +206,6 @@ def test_within_cluster_variation_is_the_sum_over_pairs(backend):
         np.array(list("axaxaxbxbxbx"))[::2],
         np.array([b""] * 3 + [b"ab"] * 3),
         np.array(list("aaabbb"), np.dtypes.StringDType()),
-        pl.Series(list("bbbaaa"), dtype=pl.Categorical),
         pa.chunked_array([list("bb"), list("baaa")]),
     ],
     ids=lambda labels: type(labels).__name__,
@@ -217,7 +215,7 @@ def test_labels_of_any_type(backend, labels):
     assert metrics.adjusted_rand_score(labels, backend.array(HALVES)) == 1
 
 
-@pytest.mark.parametrize("hold", [list, np.array, pd.Series, pd.Categorical, pl.Series])
+@pytest.mark.parametrize("hold", [list, np.array, pd.Series, pd.Categorical])
 def test_text_labels_come_back_sorted(hold):
     majorities = metrics.majority_labels(hold(list("zyxxwz")), hold(list("ccaabb")))
     assert list(majorities.items()) == [("a", "x"), ("b", "w"), ("c", "y")]
@@ -246,8 +244,15 @@ def test_strings_with_one_hash_stay_apart():
 
 
 def test_polars_frames_and_labels():
-    found = metrics.silhouette_score(pl.DataFrame(SIX), pl.Series(list("bbbaaa")))
-    assert found == pytest.approx(0.865657, abs=1e-6)
+    import polars as pl
+
+    for kind in (pl.String, pl.Categorical):
+        found = metrics.silhouette_score(pl.DataFrame(SIX), pl.Series(list("bbbaaa"), dtype=kind))
+        assert found == pytest.approx(0.865657, abs=1e-6)
+    majorities = metrics.majority_labels(pl.Series(list("zyxxwz")), pl.Series(list("ccaabb")))
+    assert list(majorities.items()) == [("a", "x"), ("b", "w"), ("c", "y")]
+    with pytest.raises(ValueError, match="labels has a missing value at row 2"):
+        metrics.inertia(SIX, pl.Series(["a", "a", None, "b", "b", "b"]))
 
 
 @pytest.mark.parametrize("source", ["dask", "file"])
@@ -277,7 +282,6 @@ def test_rows_in_blocks_give_the_same_scores(source, tmp_path):
         pd.Series(["a", "a", None, "b", "b", "b"], dtype="string"),
         pd.Series([0, 0, None, 1, 1, 1], dtype="Int64"),
         pd.Series(["a", "a", None, "b", "b", "b"], dtype="category"),
-        pl.Series(["a", "a", None, "b", "b", "b"]),
         np.ma.masked_equal([0, 0, 9, 1, 1, 1], 9),
     ],
     ids=lambda labels: type(labels).__name__,

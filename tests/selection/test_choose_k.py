@@ -9,7 +9,7 @@ from sklearn import metrics as peer
 from kmeans_xp import KMeans, choose_k, config_context, metrics
 from kmeans_xp.exceptions import EmptyClusterWarning
 from kmeans_xp.selection import _scores
-from kmeans_xp.selection._votes import count_votes, elbow
+from kmeans_xp.selection._votes import choose, elbow
 from tests import oracle
 
 
@@ -73,10 +73,25 @@ def test_a_straight_line_has_no_elbow(curve):
     assert elbow({k: curve(k) for k in range(1, 11)}) is None
 
 
+def voted(ks=(3, 4, 5, 6), **peaks):
+    """The choice among `ks` when each score peaks at the given k, and the inertia has no elbow."""
+    tried = np.arange(ks[0] - 1, ks[-1] + 2)
+    signs = {"calinski_harabasz": -1, "silhouette": -1, "bic": 1, "davies_bouldin": 1}
+    scores = {name: sign * abs(tried - peaks.get(name, np.nan)) for name, sign in signs.items()}
+    return choose({"k": tried, **scores}, {k: 1 / k for k in (1, *tried)}, list(ks), True)
+
+
 def test_the_most_votes_win_and_the_first_criterion_breaks_a_tie():
-    assert count_votes({"a": 2, "b": 8, "c": None, "d": 8}, default=1) == 8
-    assert count_votes({"a": None, "b": 8, "c": 2, "d": 2, "e": 8}, default=1) == 8
-    assert count_votes({"a": None}, default=4) == 4
+    assert voted(calinski_harabasz=3, bic=5, davies_bouldin=5).shortlist == [5, 3]
+    assert voted(calinski_harabasz=6, silhouette=4, bic=4, davies_bouldin=6).shortlist == [6, 4]
+    assert voted().shortlist == [3]
+
+
+def test_a_criterion_that_only_improves_does_not_vote():
+    choice = voted(calinski_harabasz=6, silhouette=3, bic=99, davies_bouldin=1)
+    assert list(choice.votes.values()) == [6, None, 3, None, None]
+    past = voted(calinski_harabasz=99, silhouette=99, bic=99, davies_bouldin=99)
+    assert (past.shortlist, past.beyond, past.is_firm) == ([6], 1, False)
 
 
 def test_many_clusters_of_unequal_size():
