@@ -14,6 +14,7 @@ from kmeans_xp._kernels.portable.silhouette import euclidean_sums, manhattan_sum
 from kmeans_xp._kernels.portable.sums import cluster_stats
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import batches, floats, how_many
 from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp.metrics._scatter import Labelling, scatter_of
@@ -60,7 +61,8 @@ def _fused_sums(
     metric: Metric, counts: list[int], targets: Array, plan: Plan, block: Block, *labels: Array
 ) -> Array:
     n_rows, n_features = block.values.shape
-    cuts = _cuts(n_rows, plan.budget // 4 // (16 * n_features + 24 * len(labels) + 128))
+    row_bytes = floats(n_features, copies=2) + floats(len(labels), copies=3) + floats(16)
+    cuts = batches(n_rows, how_many(plan.budget // 4, row_bytes))
     parts = ((block.values[cut, :], [own[cut] for own in labels]) for cut in cuts)
     return reduce(iadd, (mutual_sums(plan, metric, counts, *part, targets) for part in parts))
 
@@ -84,11 +86,11 @@ def _sums_by_matrix(
         )
 
     def of_targets(some: slice) -> Array:
-        step = plan.block_bytes // (8 * (some.stop - some.start + targets.shape[1]))
-        cuts = _cuts(block.values.shape[0], step)
+        step = how_many(plan.block_bytes, floats(some.stop - some.start + targets.shape[1]))
+        cuts = batches(block.values.shape[0], step)
         return reduce(add, map(partial(of_part, targets[some, :]), cuts)).T
 
-    return xp.concat([of_targets(some) for some in _cuts(targets.shape[0], _MOST_TARGETS)])
+    return xp.concat([of_targets(some) for some in batches(targets.shape[0], _MOST_TARGETS)])
 
 
 def _distances_with_gaps(plan: Plan, values: Array, metric: Metric, targets: Array) -> Array:
@@ -130,8 +132,3 @@ def _cosine_sums(rows: Rows, metric: Metric, labellings: Sequence[Labelling]) ->
         return xp.where(sums > negligible, sums, 0.0)
 
     return find_sums
-
-
-def _cuts(length: int, step: int) -> list[slice]:
-    step = max(1, step)
-    return [slice(first, min(first + step, length)) for first in range(0, length, step)]

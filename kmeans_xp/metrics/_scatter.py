@@ -6,15 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeans_xp._blocks.rows import PerBlock, Rows
+from kmeans_xp._kernels.portable.anchors import Scatter, count_about_means
 from kmeans_xp._kernels.portable.sums import ClusterStats, label_sums
 from kmeans_xp._runtime.arrays import Array, HostArray, to_host
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._runtime.plan import Plan
+from kmeans_xp._solver.init.clusters import wide_on_host
 from kmeans_xp._solver.partition import sum_stats
-
-# Each count about better anchors gains all the digits of a float.
-_MOST_COUNTS = 6
 
 
 class Labelling(NamedTuple):
@@ -64,22 +63,6 @@ def _count(n_clusters: int, plan: Plan, block: Block, labels: Array) -> HostArra
     return np.array([sums[0], sums[-1]], np.float64)
 
 
-class Scatter(NamedTuple):
-    """One line for each cluster. They are few, so they lie on the host."""
-
-    column_weights: HostArray
-    """The weight behind each mean, in a shape that broadcasts against them."""
-    anchors: HostArray
-    shifts: HostArray
-    """From each anchor to the mean. Kept apart, they hold digits that an offset would take."""
-    spreads: HostArray
-    """The weighted sums of squares about the means."""
-
-    @property
-    def means(self) -> HostArray:
-        return np.asarray(self.anchors + self.shifts)
-
-
 def as_euclidean(metric: Metric) -> Metric:
     """The Euclidean metric for the rows that `metric` suits."""
     return EUCLIDEAN.skipping_nan(metric.column_means) if metric.missing else EUCLIDEAN
@@ -88,24 +71,16 @@ def as_euclidean(metric: Metric) -> Metric:
 def scatter_of(
     rows: Rows, metric: Metric, labelling: Labelling, near: Array | None = None
 ) -> Scatter:
-    """The scatter of the rows as a squared `metric` embeds them. Points `near` it save a pass."""
+    """The scatter of the rows as a squared `metric` embeds them. Points `near` it save a pass.
+
+    It has few numbers, so it is brought to the host.
+    """
     device = rows.plan.device
     near = np.zeros((len(labelling.sizes), rows.n_features)) if near is None else near
-    # All but an eighth of the digits must outlast the subtraction.
-    allowed = float(np.finfo(device.wide_name).eps) ** 0.125
-    for _ in range(_MOST_COUNTS):
-        anchors = device.put(near, device.wide)
-        counted = sum_stats(rows, metric, anchors, labelling.labels)
-        observed = None if counted.observed is None else _doubles(counted.observed)
-        stats = ClusterStats(_doubles(counted.table), observed)
-        shifts = stats.shifts(np)
-        spreads = stats.costs - np.vecdot(shifts, stats.sums)
-        found = Scatter(stats.column_weights, _doubles(anchors), shifts, np.maximum(spreads, 0))
-        if np.all(spreads >= allowed * stats.costs):
-            break
-        near = found.means
-    return found
-
-
-def _doubles(array: Array) -> HostArray:
-    return to_host(array).astype(np.float64, copy=False)
+    count = partial(sum_stats, rows, metric, labels=labelling.labels)
+    anchors, stats, shifts, spreads = count_about_means(
+        rows.plan, count, device.put(near, device.wide)
+    )
+    observed = None if stats.observed is None else wide_on_host(stats.observed)
+    stats = ClusterStats(wide_on_host(stats.table), observed)
+    return Scatter(wide_on_host(anchors), stats, wide_on_host(shifts), wide_on_host(spreads))

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._kernels.portable.anchors import Scatter
 from kmeans_xp._kernels.portable.distances import distances
 from kmeans_xp._kernels.portable.sums import label_sums, own_costs
 from kmeans_xp._runtime.arrays import Array, HostArray, to_host
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import batches, floats, how_many
 from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp.metrics._inputs import check_comparable, open_labelled
-from kmeans_xp.metrics._scatter import Labelling, Scatter, as_euclidean, scatter_of
+from kmeans_xp.metrics._scatter import Labelling, as_euclidean, scatter_of
 
 
 def calinski_harabasz_score(
@@ -48,7 +50,11 @@ def calinski_harabasz_score(
 
 
 def calinski_harabasz(labelling: Labelling, scatter: Scatter) -> float:
-    means, weights, k = _means_about_heaviest(scatter), scatter.column_weights, labelling.n_filled
+    means, weights, k = (
+        _means_about_heaviest(scatter),
+        scatter.stats.column_weights,
+        labelling.n_filled,
+    )
     totals = weights.sum(axis=0)
     overall = (weights * means).sum(axis=0) / np.where(totals > 0, totals, 1)
     between, within = float(np.sum(weights * (means - overall) ** 2)), float(scatter.spreads.sum())
@@ -97,8 +103,7 @@ def davies_bouldin(rows: Rows, metric: Metric, labelling: Labelling, scatter: Sc
     radii = sums[filled] / labelling.weights[filled]
     means = device.put(_means_about_heaviest(scatter)[filled], device.wide)
     k, total = len(radii), 0.0
-    for first in range(0, k, step := max(1, plan.block_bytes // (32 * k))):
-        some = slice(first, min(first + step, k))
+    for some in batches(k, how_many(plan.block_bytes, floats(k, copies=4))):
         gaps = to_host(distances(plan, means[some, :], EUCLIDEAN, means))
         ratios = np.full(gaps.shape, math.inf)
         np.divide(radii[some, None] + radii, gaps, out=ratios, where=gaps > 0)
@@ -114,7 +119,7 @@ def bic(labelling: Labelling, scatter: Scatter) -> float:
     """
     sizes = labelling.weights[labelling.sizes > 0] / labelling.row_weight
     n_rows, k, n_features = labelling.n_samples, len(sizes), scatter.anchors.shape[1]
-    n_cells = n_rows * n_features * scatter.column_weights.mean() / labelling.weights.mean()
+    n_cells = n_rows * n_features * scatter.stats.column_weights.mean() / labelling.weights.mean()
     within, freedom = scatter.spreads.sum() / labelling.row_weight, n_cells - k * n_features
     if freedom < 0.5 or within == 0:
         return math.nan if freedom < 0.5 else -math.inf
@@ -125,8 +130,8 @@ def bic(labelling: Labelling, scatter: Scatter) -> float:
 
 def _means_about_heaviest(scatter: Scatter) -> HostArray:
     """In a column where a cluster has no value, it lies at that origin."""
-    weights = np.broadcast_to(scatter.column_weights, scatter.anchors.shape)
-    heaviest = scatter.column_weights.argmax(axis=0)[None, :]
+    weights = np.broadcast_to(scatter.stats.column_weights, scatter.anchors.shape)
+    heaviest = scatter.stats.column_weights.argmax(axis=0)[None, :]
     offsets = scatter.anchors - np.take_along_axis(scatter.anchors, heaviest, axis=0)
     shifts = scatter.shifts - np.take_along_axis(scatter.shifts, heaviest, axis=0)
     return np.where(weights > 0, offsets + shifts, 0)

@@ -10,6 +10,7 @@ import numpy as np
 from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._runtime.arrays import Array, HostArray
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import batches, floats, how_many
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp.metrics._distance_sums import mutual_sums, needs_matrix, sums_finder
@@ -82,7 +83,7 @@ def silhouettes(
     plan, counts = rows.plan, [len(labelling.sizes) for labelling in labellings]
     n_targets = rows.n_rows if numbers is None else len(numbers)
     # A target has a few copies of its row and of its sums, and each block returns one more.
-    row_bytes = 24 * (rows.n_features + sum(counts) + len(counts)) + 128
+    row_bytes = floats(rows.n_features + sum(counts) + len(counts), copies=3) + floats(16)
     is_fused = not metric.unit and not needs_matrix(rows, metric)
     if is_fused and numbers is None and n_targets * row_bytes <= plan.budget * 3 // 4:
         # Each pair then serves both its rows.
@@ -92,10 +93,9 @@ def silhouettes(
         yield _from_sums(plan, sums, labellings, labels, None), None
         return
     find_sums = sums_finder(rows, metric, labellings)
-    row_bytes += row_bytes if metric.unit else 8 * sum(counts) * len(rows.edges)
-    for first in range(0, n_targets, batch := max(plan.budget // 2 // row_bytes, 1)):
-        stop = min(first + batch, n_targets)
-        chosen = np.arange(first, stop) if numbers is None else numbers[first:stop]
+    row_bytes += row_bytes if metric.unit else floats(sum(counts), copies=len(rows.edges))
+    for some in batches(n_targets, how_many(plan.budget // 2, row_bytes)):
+        chosen = np.arange(some.start, some.stop) if numbers is None else numbers[some]
         labels = [rows.pick(labelling.labels, chosen) for labelling in labellings]
         values, weights, *_ = rows.take(chosen)
         yield _from_sums(plan, find_sums(values), labellings, labels, weights), weights
@@ -129,7 +129,7 @@ def _from_sums(
             larger = xp.maximum(own, other)
             return xp.where(fellows > 0, other - own, 0.0) / xp.where(larger > 0, larger, 1.0)
 
-        return device.join(plan.chunks(of_chunk, n_rows, 32 * k + 64), n_rows)
+        return device.join(plan.chunks(of_chunk, n_rows, floats(k + 2, copies=4)), n_rows)
 
     firsts = accumulate((len(labelling.sizes) for labelling in labellings), initial=0)
     return xp.stack(list(map(of_labelling, labellings, labels, firsts)), axis=1)

@@ -59,7 +59,9 @@ def draw_clusters(ax: "Axes", scene: Scene, centers: Any, noun: str) -> None:
     far = (pinned != scene.points).any(axis=1)
     colors = palette(len(centers))[scene.labels[far]]
     if far.any():
-        ax.scatter(*pinned[far].T, s=22, c=colors, marker="x", linewidths=0.9, zorder=3)
+        ax.scatter(
+            pinned[far, 0], pinned[far, 1], s=22, c=colors, marker="x", linewidths=0.9, zorder=3
+        )
     note = f"; \N{MULTIPLICATION SIGN} marks {count(far.sum(), 'far row')}, drawn at the edge"
     _title(ax, scene, count(len(centers), noun) + note * bool(far.any()))
 

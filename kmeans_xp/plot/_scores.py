@@ -46,7 +46,7 @@ _MAX_DEVIATIONS = 3  # or one cluster of outliers would leave all the others pal
 
 
 def sweep(sweep: Any, *, scores: str | Sequence[str] | None = None, ax: Any = None) -> Any:
-    """Draw each score against k, with its vote ringed and the chosen k as a dashed line.
+    """Draw each score against k, with its vote ringed and the best k as a dashed line.
 
     Inertia and distortion also show their fall from the previous k, as bars.
 
@@ -102,7 +102,7 @@ def _draw_score(ax: "Axes", sweep: Any, name: str) -> None:
     if low is not None and high is not None and np.any(high > low):
         ax.fill_between(ks, low, high, color="C0", alpha=0.2, linewidth=0)
         title = title.replace(" (", ", estimated (")
-    ax.axvline(sweep.best_k, color=ACCENT, linestyle="--", label=f"chosen: k = {sweep.best_k}")
+    ax.axvline(sweep.best_k, color=ACCENT, linestyle="--", label=f"best: k = {sweep.best_k}")
     if (vote := sweep.votes.get("elbow" if name == "inertia" else name)) is not None:
         ring: dict[str, Any] = {"markersize": 11, "markerfacecolor": "none", "color": INK}
         ax.plot([vote], values[ks == vote], "o", label="this score's vote", **ring)

@@ -16,6 +16,7 @@ from kmeans_xp._io.table import Table
 from kmeans_xp._kernels.portable.sums import own_costs
 from kmeans_xp._runtime.arrays import Array, HostArray, to_host
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import floats
 from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp.metrics._inputs import Labelled, open_predicted
@@ -57,8 +58,8 @@ def explain(
     sample_weight : array of shape (n_samples,), default=None
         A row of weight w counts as w copies of it in means, medians and shares.
     labels : integer array of shape (n_samples,), default=None
-        Each row's cluster, or -1 for none. None means the nearest centre. Pass `model.labels_`
-        for a model with size limits.
+        Each row's cluster, or -1 for none. None means the nearest centre; or under size limits,
+        `model.labels_` if `X` is the table that the model was fitted on.
 
     Returns
     -------
@@ -167,7 +168,7 @@ def _nearest_in_block(
         def count_gaps(rows: slice) -> Array:
             return xp.count_nonzero(xp.isnan(block.values[rows, :]), axis=1)
 
-        gaps = device.join(plan.chunks(count_gaps, n_rows, 16 * points.shape[1]), n_rows)
+        gaps = device.join(plan.chunks(count_gaps, n_rows, floats(points.shape[1])), n_rows)
         keys = costs + xp.astype(gaps, costs.dtype) * (2 * float(xp.max(costs)) or 1)
     if block.weights is not None:
         keys = xp.where(block.weights > 0, keys, xp.inf)
@@ -198,12 +199,12 @@ def _typical_rows(
     ids = numbers.tolist() if others.ids is None else others.ids[numbers.tolist()].to_list()
     id_name = "row" if others.ids is None else str(others.ids.name)
 
-    def cells(position: int, some: slice) -> list[Any]:
+    def cells(position: int, some: slice) -> list[Any] | HostArray:
         figure, chosen = figures[position], numbers[some]
         if position < n_used:
-            return list(values[some, position].astype(np.float64))
+            return values[some, position].astype(np.float64)
         if figure.statistic != "share":
-            return list(others.numbers[figure.column][chosen])
+            return others.numbers[figure.column].take(chosen)
         distinct, codes = others.categories[figure.column]
         return [distinct[code] for code in codes[chosen]]
 

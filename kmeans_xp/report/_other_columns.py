@@ -42,7 +42,7 @@ def read_other_columns(model: Model, X: Any, id_name: Hashable | None) -> OtherC
         raise ValueError(f"id must name a column of X, which has no {id_name!r}.")
     names = list(dict.fromkeys([*other_columns(model, held), *[id_name] * (id_name is not None)]))
     if isinstance(X, Table):
-        columns = to_host(SomeColumns(X, names).read(0, X.shape[0])).T if names else []
+        columns: Any = to_host(SomeColumns(X, names).read(0, X.shape[0])).T if names else []
         return found._replace(numbers=dict(zip(names, map(_finite, columns), strict=True)))
     ids = None
     for name, series in zip(names, _as_series(X, names), strict=True):

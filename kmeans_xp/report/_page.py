@@ -147,7 +147,7 @@ def _profile(segments: Segments, k: int) -> str:
 
     underlines = [f' style="border-color: {color}"' for color in colors]
     body = [line(sizes, [""] * k)] + [
-        line(cells, list(map(shade, figure.differences[:k])))
+        line(cells, list(map(shade, figure.visible_differences[:k])))
         for cells, figure in zip(lines, figures, strict=True)
     ]
     note = segments.profile_note(figures) + " Orange is above the whole table, and blue below."

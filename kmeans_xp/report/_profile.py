@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._kernels.portable.anchors import Scatter
 from kmeans_xp._runtime.arrays import HostArray, to_host
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._solver.medians import cluster_medians
 from kmeans_xp.metrics._sample import draw_rows
-from kmeans_xp.metrics._scatter import Labelling, Scatter, as_euclidean, scatter_of
+from kmeans_xp.metrics._scatter import Labelling, as_euclidean, scatter_of
 
 # The spread within clusters, which only ranks the columns, comes from a sample of this many cells.
 _SAMPLED_CELLS, _LEAST_SAMPLE = 2**18, 256
@@ -32,6 +33,12 @@ class Figure(NamedTuple):
     overall: float
     differences: HostArray
     """Between each cluster's mean and the table's, in the table's standard deviations."""
+
+    @property
+    def visible_differences(self) -> HostArray:
+        """0 where the medians that are shown do not differ as the means do."""
+        agree = np.sign(self.values - self.overall) == np.sign(self.differences)
+        return np.where(agree, self.differences, 0)
 
 
 def number_figures(
@@ -64,7 +71,7 @@ def number_figures(
 
 def _means(scatter: Scatter) -> tuple[HostArray, HostArray]:
     """Each cluster's, and the whole table's."""
-    weights, means = np.broadcast_arrays(scatter.column_weights, scatter.means)
+    weights, means = np.broadcast_arrays(scatter.stats.column_weights, scatter.means)
     totals = np.where(weights.any(axis=0), weights.sum(axis=0), math.nan)
     # Measured from a cluster's own mean, a constant column stays exactly constant.
     origin = means[weights.argmax(axis=0), np.arange(means.shape[1])]

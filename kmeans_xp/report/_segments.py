@@ -7,7 +7,7 @@ import numpy as np
 from kmeans_xp._estimators.model import Model
 from kmeans_xp._io.table import Table
 from kmeans_xp._runtime.arrays import HostArray
-from kmeans_xp._text import count, format_cell
+from kmeans_xp._text import count
 from kmeans_xp.report._profile import Figure
 from kmeans_xp.report._sentences import formatted, heading, sentence
 
@@ -26,13 +26,16 @@ class Source(NamedTuple):
 
 class TypicalRows(NamedTuple):
     headings: list[str]
-    columns: list[list[Any]]
-    """The rows' identifiers, and then their values."""
+    columns: list[list[Any] | HostArray]
+    """The rows' identifiers, and then arrays of their numbers or lists of their categories."""
 
     def cells(self) -> list[list[str]]:
         ids, *values = self.columns
         whole = (int(id) if isinstance(id, float) and id.is_integer() else id for id in ids)
-        texts = [map(str, whole), *(map(format_cell, column) for column in values)]
+        texts = [
+            map(str, whole),
+            *(map(str, each) if isinstance(each, list) else formatted(each) for each in values),
+        ]
         return [self.headings, *map(list, zip(*texts, strict=True))]
 
 
@@ -74,7 +77,7 @@ class Segments(NamedTuple):
             *(
                 [
                     heading(figure.column, figure.category),
-                    *formatted(figure, np.append(figure.overall, figure.values)),
+                    *formatted(np.append(figure.overall, figure.values), figure.statistic),
                 ]
                 for figure in figures
             ),

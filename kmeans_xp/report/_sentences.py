@@ -1,7 +1,7 @@
 """Figures as people read them, and the sentence that says what sets a cluster apart."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -22,13 +22,16 @@ def heading(column: Hashable, category: Hashable | None = None) -> str:
     return name if category is None else f"{name}: {category}"
 
 
-def formatted(figure: Figure, values: HostArray) -> list[str]:
-    """Values of `figure`, all with the same decimals. NaN is blank."""
+def formatted(values: HostArray, statistic: str | None = None) -> list[str]:
+    """Numbers or shares, all with the same decimals. NaN is blank."""
     known = values[~np.isnan(values)]
-    if figure.statistic == "share":
+    texts: Iterator[str]
+    if statistic == "share":
         texts = iter(f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}" for share in known)
+    elif np.all((known == known.round()) & (np.abs(known) < 1e12)):
+        texts = iter(f"{value:z.0f}" for value in known)
     else:
-        texts = iter(format_alike(known, digits=3) if len(known) else ())
+        texts = iter(format_alike(known, digits=3))
     return ["" if math.isnan(value) else next(texts) for value in values]
 
 
@@ -37,11 +40,7 @@ def find_traits(figures: Sequence[Figure], n_used: int, sizes: HostArray) -> lis
 
     The first `n_used` are the model's columns. The best of the others is added to them.
     """
-    differences = np.array([figure.differences for figure in figures])
-    values = np.array([figure.values for figure in figures])
-    overall = np.array([[figure.overall] for figure in figures])
-    # The means may differ where the medians that are shown do not, or the other way round.
-    strengths = np.where(np.sign(values - overall) == np.sign(differences), np.abs(differences), 0)
+    strengths = np.abs([figure.visible_differences for figure in figures])
     strengths[strengths < _LEAST_DIFFERENCE] = 0
     own, others = strengths[:n_used], strengths[n_used:]
     own[own < _LEAST_OF_LARGEST * own.max(axis=0)] = 0
@@ -63,9 +62,11 @@ def find_traits(figures: Sequence[Figure], n_used: int, sizes: HostArray) -> lis
 def sentence(traits: Sequence[Figure], cluster: int, size: int) -> str:
     if not traits:
         return "Close to the whole table in every column." if size else "No rows."
-    parts = []
+    parts: list[str] = []
     for figure in traits:
-        value, overall = formatted(figure, np.array([figure.values[cluster], figure.overall]))
+        value, overall = formatted(
+            np.array([figure.values[cluster], figure.overall]), figure.statistic
+        )
         name, overall = heading(figure.column), overall if parts else f"{overall} overall"
         level = "high" if figure.differences[cluster] > 0 else "low"
         level = level if parts else level.capitalize()

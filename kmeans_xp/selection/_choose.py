@@ -94,7 +94,10 @@ def choose_k(
     # The plan must suit all the fits, and the silhouettes' pairs, which are measured only once.
     n_points = min(n_rows, sum(wanted or range(11)) + n_rows // 100)
     most = wanted[-1] if wanted else 1
-    with template._open_training(table, sample_weight, most, objective.metric, n_points) as data:
+    opened = template._open_training(
+        table, sample_weight, most, objective.metric, n_points=n_points
+    )
+    with opened as data:
         objective = replace(objective, metric=data.space.metric)
         arguments = data, objective, template, silhouette, random
         if wanted is not None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._runtime.arrays import HostArray
+from kmeans_xp._runtime.memory import floats, how_many
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.init import tuning
@@ -62,7 +63,7 @@ def _look_ahead(
         _FARTHEST,
         max(n_rows // _ROWS_PER_CLUSTER, min(2 * n_rows // _ROWS_PER_CLUSTER, _SMALL_TABLE_REACH)),
         math.isqrt(pairs // _ROWS_PER_CLUSTER),
-        rows.plan.budget // (32 * _ROWS_PER_CLUSTER * width),
+        how_many(rows.plan.budget, floats(_ROWS_PER_CLUSTER * width, copies=4)),
     )
     if most <= _SPAN * (_FIRST_RANGE[-1] + 2):
         return None

@@ -11,8 +11,9 @@ import numpy as np
 
 from kmeans_xp._blocks.local import LocalRows
 from kmeans_xp._blocks.rows import Rows
-from kmeans_xp._runtime.arrays import HostArray, to_host
+from kmeans_xp._runtime.arrays import HOST, HostArray, to_host
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import floats, how_many
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.init.search import search
@@ -48,7 +49,7 @@ def is_clustered(
     sample = _sample(rows, random)
     if objective.metric.missing:
         gaps = np.isnan(sample)
-        sample = np.where(gaps, objective.metric.column_means, sample)
+        sample = objective.metric.as_centers(HOST, sample)
     if np.all(sample == sample[0]):  # All of the inertia is in a few rows, far from the rest.
         return True
     shape = _Shape(sample, objective.metric)
@@ -81,7 +82,9 @@ def _inertia(rows: Rows, objective: Objective, k: int, random: np.random.Generat
 
 def _affordable(rows: Rows, size: int, least: int) -> int:
     """`size`, or fewer rows if the table or the budget is short."""
-    return min(rows.n_rows, size, max(rows.plan.budget // (64 * rows.n_features), least))
+    return min(
+        rows.n_rows, size, max(how_many(rows.plan.budget, floats(rows.n_features, copies=8)), least)
+    )
 
 
 def _sample(rows: Rows, random: np.random.Generator) -> HostArray:

@@ -1,6 +1,7 @@
 """How well each cluster survives a refit on another sample of the rows."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,9 @@ from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.init.search import search
 from kmeans_xp._solver.init.tuning import CostModel
+from kmeans_xp._solver.limits.assignment import LimitedAssigner
+from kmeans_xp._solver.limits.search import search_within
+from kmeans_xp._solver.limits.sizes import SizeLimits, check_size_limits
 from kmeans_xp._solver.lloyd import lloyd
 from kmeans_xp._solver.partition import sum_stats
 from kmeans_xp._solver.sampling import Sampler, piece_for
@@ -35,8 +39,8 @@ def stability(
     Above 0.85 a cluster is highly stable, and above 0.75 stable. Below 0.6 it should not be
     trusted, since another sample of the same population would draw it differently.
 
-    Each refit is a default search from scratch, under the model's metric and scaling. A large
-    table is stood in for by a weighted sample that keeps its small clusters and far rows.
+    Each refit is a default search from scratch, under the model's metric, scaling and size limits.
+    A large table is stood in for by a weighted sample that keeps small clusters and far rows.
 
     Parameters
     ----------
@@ -72,7 +76,9 @@ def stability(
     with open_predicted(model, table, sample_weight, n_points=k * n_refits) as opened:
         plan, rows = opened.rows.plan, opened.rows
         points = model._space().to_points(plan, model.cluster_centers_, rows.dtype)
-        pool = _pool(opened, points, random)
+        sizes = (getattr(model, name, None) for name in ("size_min", "size_max"))
+        limits = check_size_limits(next(sizes), next(sizes), k, rows)
+        pool = _pool(opened, points, limits, random)
         objective = Objective(opened.metric, getattr(model, "center", "auto") == "mean")
         overlaps = np.array([_refit(plan, pool, objective, k, random) for _ in range(n_refits)])
     counts = np.count_nonzero(overlaps, axis=0)
@@ -87,19 +93,24 @@ class _Pool(NamedTuple):
     weights: HostArray
     stands_for: HostArray
     """The number of the table's rows that each represents."""
+    limits: SizeLimits | None
+    """They count rows, so under them all rows are drawn alike, and a copy is a row of its own."""
 
 
-def _pool(opened: Labelled, points: Array, random: np.random.Generator) -> _Pool:
+def _pool(
+    opened: Labelled, points: Array, limits: SizeLimits | None, random: np.random.Generator
+) -> _Pool:
     rows, k = opened.rows, points.shape[0]
     size = min(max(_POOL_ROWS, _POOL_PER_CLUSTER * k), CostModel(rows, k).affordable_size())
-    if rows.n_rows <= size:
-        numbers, stands_for = np.arange(rows.n_rows), np.ones(rows.n_rows)
+    if rows.n_rows <= size or limits:
+        numbers = np.sort(random.choice(rows.n_rows, min(size, rows.n_rows), replace=False))
+        stands_for = np.ones(len(numbers))
     else:
         numbers, stands_for = _draw_by_sensitivity(opened, points, size, random)
     block = rows.take(numbers)
     weights = np.ones(len(numbers)) if block.weights is None else to_host(block.weights)
     labels = to_host(rows.pick(opened.labelling.labels, numbers))
-    return _Pool(block._replace(weights=None), labels, weights, stands_for * (weights > 0))
+    return _Pool(block._replace(weights=None), labels, weights, stands_for * (weights > 0), limits)
 
 
 def _draw_by_sensitivity(
@@ -133,9 +144,16 @@ def _refit(
     total = pool.stands_for.sum()
     copies = random.multinomial(round(total), pool.stands_for / total)
     drawn, device = np.flatnonzero(copies), plan.device
+    if pool.limits:
+        drawn, copies = drawn.repeat(copies[drawn]), np.ones_like(copies)
     weights = device.put((copies * pool.weights)[drawn], device.wide)
     rows = LocalRows.of_block(plan, pool.block.take(device, drawn)._replace(weights=weights))
-    start = objective.metric.embed(plan.xp, search(rows, objective, min(k, len(drawn)), random))
+    if pool.limits:
+        start = search_within(rows, objective, pool.limits, k, random)
+        objective = replace(objective, assign=LimitedAssigner(pool.limits, k))
+    else:
+        start = search(rows, objective, min(k, len(drawn)), random)
+    start = objective.metric.embed(plan.xp, start)
     labels = lloyd(rows, objective, start, _STEPS, _TOL).partition.labels
     old, new = pool.labels[drawn], to_host(device.join(labels, len(drawn)))
     masses = (pool.stands_for * pool.weights)[drawn]
