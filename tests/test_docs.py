@@ -1,6 +1,7 @@
 """Runs every code sample in the docs and the docstrings."""
 
 import doctest
+import inspect
 import re
 import sys
 from importlib import import_module
@@ -61,3 +62,31 @@ def module_of(home):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", text_of(page))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def public_calls():
+    calls = {name: getattr(kmeans_xp, name) for name in kmeans_xp.__all__}
+    for module in ("datasets", "metrics", "plot"):
+        names = getattr(calls[module], "__all__", ())
+        calls |= {f"{module}.{name}": getattr(calls[module], name) for name in names}
+    for kind in ("KMeans", "MiniBatchKMeans"):
+        methods = {"fit", "partial_fit", "predict", "transform", "score", "save"}
+        calls |= {f"{kind}.{n}": getattr(calls[kind], n) for n in methods & set(dir(calls[kind]))}
+    # The other classes are results, which users do not build.
+    return {n: c for n, c in calls.items() if inspect.isfunction(c) or n.endswith("KMeans")}
+
+
+def test_help_describes_every_parameter_with_its_default():
+    faults = []
+    for name, call in public_calls().items():
+        section = inspect.getdoc(call).partition("Parameters\n---")[2].partition("\n\n")[0]
+        entries = re.findall(r"^([\w*, ]+)(?: :(.*))?$", section, re.MULTILINE)
+        described = {each.strip("* "): kind for names, kind in entries for each in names.split(",")}
+        for parameter in inspect.signature(call).parameters.values():
+            kind = described.get(parameter.name)
+            has_default = parameter.default is not parameter.empty
+            if parameter.name != "self" and (
+                kind is None or (has_default and "default" not in kind)
+            ):
+                faults.append(f"{name}: {parameter.name}")
+    assert not faults, "\n".join(faults)

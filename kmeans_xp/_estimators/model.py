@@ -39,11 +39,11 @@ class Model(Estimator, ABC):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self: ...
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit, with the arguments of `fit`, and return `labels_`."""
+        """`fit(X, y, sample_weight)`, and return `labels_`."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit, with the arguments of `fit`, and return `transform(X)`."""
+        """`fit(X, y, sample_weight)`, and return `transform(X)`."""
         self.fit(X, sample_weight=sample_weight)
         # The fit has already warned of any blank rows.
         return self._as_output(self._space().transform(X, self.cluster_centers_, warn=False), X)

@@ -30,11 +30,20 @@ class Estimator:
         return {name: p.default for name, p in inspect.signature(cls).parameters.items()}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments, by name."""
+        """The constructor's arguments, by name.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Accepted for scikit-learn's sake, and changes nothing.
+        """
         return {name: getattr(self, name) for name in sorted(self._defaults())}
 
     def set_params(self, **params: Any) -> Self:
-        """Change constructor arguments. All but `device` take effect at the next `fit`."""
+        """Change constructor arguments, for the next `fit`.
+
+        `device` and `missing` also apply to the fitted model at once.
+        """
         if unknown := [name for name in params if name not in self._defaults()]:
             raise ValueError(
                 f"Invalid parameter {unknown[0]!r} for {type(self).__name__}. "
@@ -72,10 +81,13 @@ class Estimator:
         return hasattr(self, "cluster_centers_")
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import Tags, TargetTags, TransformerTags
+        from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
 
+        settings = self.get_params()
+        allows_nan = settings.get("missing") == "ignore" and settings["metric"] != "cosine"
         return Tags(
             estimator_type="clusterer",
+            input_tags=InputTags(allow_nan=allows_nan),
             target_tags=TargetTags(required=False),
             transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
         )
@@ -104,15 +116,21 @@ class Estimator:
         return self
 
     def set_fit_request(self, *, sample_weight: bool | str | None) -> Self:
-        """Under scikit-learn's metadata routing, ask for weights in `fit`."""
+        """Under scikit-learn's metadata routing, ask for `sample_weight` in `fit`."""
         return self._request_weights("fit", sample_weight)
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
-        """Under scikit-learn's metadata routing, ask for weights in `score`."""
+        """Under scikit-learn's metadata routing, ask for `sample_weight` in `score`."""
         return self._request_weights("score", sample_weight)
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> HostArray:
-        """The names of the columns of `transform`: `kmeans0`, `kmeans1` and so on."""
+        """The names of the columns of `transform`: `kmeans0`, `kmeans1` and so on.
+
+        Parameters
+        ----------
+        input_features : sequence of str, default=None
+            Only checked against the columns that the model was fitted on.
+        """
         self._check_fitted()
         if input_features is not None:
             if list(input_features) != list(getattr(self, "feature_names_in_", input_features)):
@@ -126,7 +144,13 @@ class Estimator:
         return np.array([f"{prefix}{i}" for i in range(self.cluster_centers_.shape[0])], object)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Make `transform` return a "pandas" or "polars" frame, or by "default" an array."""
+        """Make `transform` return a "pandas" or "polars" frame, or by "default" an array.
+
+        Parameters
+        ----------
+        transform : {"default", "pandas", "polars", None}, default=None
+            None changes nothing.
+        """
         if transform not in (None, "default", "pandas", "polars"):
             raise ValueError(
                 f"transform must be 'default', 'pandas', 'polars' or None; got {transform!r}."
