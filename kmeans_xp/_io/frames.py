@@ -139,8 +139,7 @@ class FrameTable(Table):
         self.dtype = "float32" if kinds <= set(_SINGLE) else "float64"
         self._frame = frame
         wanted = nw.Float32 if self.dtype == "float32" else nw.Float64
-        self._wanted = wanted
-        self._uncast = [c for c, kind in schema.items() if type(kind) is not wanted]
+        self._cast = None if kinds == {wanted} else nw.all().cast(wanted)
 
     def read(self, start: int, stop: int) -> HostArray:
         return self._numbers(
@@ -151,9 +150,7 @@ class FrameTable(Table):
         return self._numbers(self._frame[indices, :])
 
     def _numbers(self, frame: Any) -> HostArray:
-        if self._uncast:
-            frame = frame.with_columns(frame[column].cast(self._wanted) for column in self._uncast)
-        return np.asarray(frame.to_numpy())
+        return np.asarray((frame if self._cast is None else frame.select(self._cast)).to_numpy())
 
 
 class PandasTable(Table):

@@ -205,6 +205,8 @@ def _find_header(rows: list[Record], body: list[Record], numeric: list[int]) -> 
     if _heads_an_index(rows[0], body):
         return rows[0]
     above: list[Record] = []
+    if width == 1 and rows[0].filled[0].lower() == "na":  # Sodium, or a missing cell.
+        raise _names_or_data(rows[0])
     for row in rows:
         if _is_remark(row) or 2 * len(row.filled) <= len(body[0].filled):
             continue
@@ -250,11 +252,15 @@ def _numbers_are_names(row: Record, body: list[Record], numeric: list[int]) -> b
     if years or (from_zero and fractions) or (stands_out and len(numbers) >= 5 - from_zero):
         return True
     if any(map(_is_word, cells)) or from_zero or row.cells[0].strip().lower() == "id":
-        raise ValueError(
-            f"line {row.line} could be column names or data. "
-            f"Pass --header {row.line} for names, or --header none for data."
-        )
+        raise _names_or_data(row)
     return False
+
+
+def _names_or_data(row: Record) -> ValueError:
+    return ValueError(
+        f"line {row.line} could be column names or data. "
+        f"Pass --header {row.line} for names, or --header none for data."
+    )
 
 
 def _count_up(cells: list[str]) -> bool:
