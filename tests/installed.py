@@ -38,6 +38,7 @@ ADVICE = {
 def check_core():
     assert "site-packages" in kmeans_xp.__file__
     assert files(kmeans_xp).joinpath("py.typed").is_file()
+    assert files(kmeans_xp).joinpath("report/report.css").is_file()
     # A file is no folder, even to root, so Numba can cache nothing.
     os.environ["NUMBA_CACHE_LOCATOR_CLASSES"] = "UserProvidedCacheLocator"
     os.environ["NUMBA_CACHE_DIR"] = __file__
@@ -64,6 +65,7 @@ def check_extra(extra):
 
         parquet.write_table(csv.read_csv("table.csv"), "table.parquet")
     subprocess.run(USES[extra], check=True)
+    assert extra != "cli" or "data:image/" in Path("report.html").read_text(encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -24,6 +24,8 @@ from kmeans_xp._runtime.plan import DEFAULT_WORKING_MEMORY, MIB
 # A row group can be larger than memory, so it is streamed, in batches of this many cells. Each
 # column of a batch has a fixed cost, which a wide table spreads over a least number of rows.
 _BATCH_CELLS, _LEAST_BATCH_ROWS = 2**20, 8192
+# Vectors are one column, and decode soonest in batches that stay in the cache.
+_VECTOR_BATCH_CELLS = 2**17
 # While a column is open, Arrow holds its dictionary and a page, both packed and unpacked. Writers
 # keep each to 1 MiB. The decoder and its buffers come on top.
 _PAGES_BYTES, _DECODER_BYTES = 4 * MIB, 2**15
@@ -96,8 +98,9 @@ class ParquetTable(StoredTable):
     def _batches(self, groups: Iterable[int]) -> Generator[RowBatch, None, None]:
         budget = int((current_config().working_memory or DEFAULT_WORKING_MEMORY) * MIB)
         cell_bytes = np.dtype(self.dtype).itemsize
-        least = 1 if any(self._columns.widths) else _LEAST_BATCH_ROWS
-        size = max(least, _BATCH_CELLS // self.shape[1])
+        size = max(_LEAST_BATCH_ROWS, _BATCH_CELLS // self.shape[1])
+        if any(self._columns.widths):
+            size = how_many(_VECTOR_BATCH_CELLS, self.shape[1])
         size = min(size, how_many(budget // 16, cell_bytes * self.shape[1]))
 
         def most_open(group: int) -> int:

@@ -16,6 +16,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         sys.meta_path.insert(0, _WithoutPandas)
     try:
+        if arguments.command == "warm-up":  # It reads no table, and so needs no extra.
+            from kmeans_xp._estimators.warm_up import warm_up
+
+            chosen = {"metrics": arguments.metric} if arguments.metric else {}
+            warm_up(**chosen, missing=True)
+            print("The kernels are compiled.", file=sys.stderr)
+            return 0
         require("pyarrow", "cli")
         from kmeans_xp.cli import _commands
 

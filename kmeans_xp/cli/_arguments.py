@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 
 from kmeans_xp import __version__
 
-# Each k of a range is a fit of its own.
+# As `choose_k` would, but before the table is read.
 _MOST_KS = 1000
+_METRICS = ["euclidean", "manhattan", "cosine", "l2", "l1"]
 _MARKS = {"comma": ",", "point": ".", "semicolon": ";", "space": " ", "tab": "\t", "\\t": "\t"}
 
 
@@ -49,6 +50,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_table(predict)
     _add_output(predict)
     _add_device(predict)
+
+    command("warm-up", "compile the kernels now, as when building an image").add_argument(
+        "--metric", action="append", choices=_METRICS, help="only for this one; repeatable"
+    )
     return parser.parse_args(argv)
 
 
@@ -72,8 +77,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("clustering")
     add = group.add_argument
     add("-k", type=_k, help="how many clusters, or a range such as 2:10 (default: chosen)")
-    metrics = ["euclidean", "manhattan", "cosine", "l2", "l1"]
-    add("--metric", choices=metrics, help="default: euclidean")
+    add("--metric", choices=_METRICS, help="default: euclidean")
     scales = ["auto", "standard", "log", "none"]
     add("--scale", choices=scales, help="default: auto, which standardises mixed units")
     add("--size-min", type=_at_least(1), metavar="N", help="the fewest rows in a cluster")

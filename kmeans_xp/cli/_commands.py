@@ -8,20 +8,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import kmeans_xp
-from kmeans_xp._extras import require
 from kmeans_xp._io.sheet.checks import check_numbers
 from kmeans_xp._io.sheet.features import Features, read_weights
-from kmeans_xp._io.sheet.gaps import count_gaps, without_gaps
+from kmeans_xp._io.sheet.gaps import count_gaps
 from kmeans_xp._io.sheet.opening import ArrayColumns, naming, open_sheet
 from kmeans_xp._io.sheet.roles import Request, Roles, read_sheet, read_with_roles
 from kmeans_xp._io.sheet.sheet import Sheet
 from kmeans_xp._io.source import ReadOptions
 from kmeans_xp._text import count, printable
-from kmeans_xp._whole_file import whole_file
 from kmeans_xp.cli import _summary
 from kmeans_xp.cli._fitting import fit_model
 from kmeans_xp.cli._labelling import Labelling, label_rows, write_labels
 from kmeans_xp.cli._paths import check_outputs
+from kmeans_xp.cli._report import write_report
 from kmeans_xp.cli._saved import Saved
 from kmeans_xp.exceptions import BlankRowsWarning
 from kmeans_xp.report._describe import describe_sheet
@@ -48,8 +47,6 @@ def fit(arguments: Namespace) -> None:
     check_outputs(outputs, [arguments.table])
     # Only --save may replace the model that a refit starts from.
     check_outputs(outputs | {"--save": None}, [arguments.init])
-    if arguments.report:
-        require("matplotlib", "cli")
     start = Saved.read(arguments.init) if arguments.init else None
     if start:
         start.check_refit(arguments.k)
@@ -70,8 +67,8 @@ def predict(arguments: Namespace) -> None:
     saved = Saved.read(arguments.model)
     model = saved.model.set_params(device=arguments.device)
     sheet, roles, X = _read(arguments, Request(arguments.id, keep=arguments.keep), saved)
-    said = _say(*_summary.about_columns(sheet, roles))
-    with _reporting_warnings(said):
+    _say(*_summary.about_columns(sheet, roles))
+    with _reporting_warnings([]):
         labelling = label_rows(model, X, count_gaps(X), arguments.distance)
     with _optional("The summary"):
         _say(*_summary.about_unlabelled(sheet, model, labelling))
@@ -96,34 +93,30 @@ def demo(arguments: Namespace) -> None:
 def _fit_sheet(
     arguments: Namespace, sheet: Sheet, roles: Roles, X: Features, start: Saved | None
 ) -> None:
-    said = _say(*_summary.about_columns(sheet, roles))
+    notes = _say(*_summary.about_columns(sheet, roles))
     sample, gaps = sample_rows(X), count_gaps(X)
     with _optional("The check for codes that mean missing"):
-        said += _say(*_summary.about_codes(sample, X))
+        notes += _say(*_summary.about_codes(sample, X))
     weights = read_weights(sheet, roles.weights, gaps == X.shape[1])
-    with _reporting_warnings(said):
+    with _reporting_warnings(notes):
         fitted = fit_model(X, gaps, weights, arguments, start and start.model)
         labelling = label_rows(fitted.model, X, gaps, arguments.distance)
     with _optional("The summary"):
         if fitted.sweep is not None:
             _show(fitted.sweep)
-        said += _say(*_summary.about_fit(fitted, sheet.n_rows))
-        said += _say(*_summary.about_unlabelled(sheet, fitted.model, labelling))
+        _say(*_summary.about_fit(fitted, sheet.n_rows))
+        notes += _say(*_summary.about_unlabelled(sheet, fitted.model, labelling))
         _show(_summary.center_table(fitted.model, X, labelling))
-        said += _say(*_summary.about_truth(sheet, roles, labelling))
-        said += _say(*_summary.about_skew(fitted.model, labelling, sample, X))
-        said += _say(*_summary.about_drift(start, sample, X) if start else ())
+        notes += _say(*_summary.about_truth(sheet, roles, labelling))
+        notes += _say(*_summary.about_skew(fitted.model, labelling, sample, X))
+        notes += _say(*_summary.about_drift(start, sample, X) if start else ())
     if arguments.save:
         Saved.of(fitted.model, sheet, roles, column_deviations(sample)).write(arguments.save)
         _say(f"Wrote the model to {arguments.save}")
     if arguments.report:
-        from kmeans_xp.cli._report import report
-
-        with _optional("The report"), whole_file(arguments.report) as file:
-            rows = without_gaps(X, gaps == 0)
-            sizes = _summary.cluster_sizes(fitted.model, labelling)
-            cells = _summary.center_rows(fitted.model, X, labelling)
-            file.write(report(sheet.name, said, fitted.model, rows, fitted.sweep, cells, sizes))
+        with _optional("The report"):
+            write_report(arguments, sheet, roles, X, fitted, labelling, notes)
+            _say(f"Wrote the report to {arguments.report}")
     if arguments.command == "fit" or arguments.output:
         _write_labels(_output(arguments), sheet, roles, labelling)
 
@@ -187,9 +180,9 @@ def _optional(part: str) -> Iterator[None]:
 
 
 @contextmanager
-def _reporting_warnings(said: list[str]) -> Iterator[None]:
+def _reporting_warnings(notes: list[str]) -> Iterator[None]:
     """Say the library's warnings as lines of the summary."""
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         warnings.simplefilter("ignore", BlankRowsWarning)  # The summary says more.
         yield
-    said += _say(*dict.fromkeys(f"Warning: {warning.message}" for warning in caught or ()))
+    notes += _say(*dict.fromkeys(f"Warning: {warning.message}" for warning in caught or ()))

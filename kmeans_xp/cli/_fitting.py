@@ -19,6 +19,7 @@ class Fit(NamedTuple):
     """What chose the number of clusters, or None."""
     n_rows: int
     """How many rows shaped the centres."""
+    weights: HostArray | None
 
 
 def fit_model(
@@ -27,12 +28,12 @@ def fit_model(
     """`gaps` counts each row's missing cells, and `start` is a model or None."""
     options = _options(arguments, start)
     limits = {name: size for name in ("size_min", "size_max") if (size := getattr(arguments, name))}
-    usable = gaps < X.shape[1]
+    usable, shares = gaps < X.shape[1], weights
     if options["metric"] == "cosine" and gaps.any():  # A direction needs every cell.
         if limits:
             raise ValueError("size limits under the cosine metric need a table without gaps.")
         usable = gaps == 0
-        X, weights = without_gaps(X, usable), None if weights is None else weights[usable]
+        X, shares = without_gaps(X, usable), None if weights is None else weights[usable]
     n_rows = int(usable.sum())
     ks = arguments.k if start is None else [len(start.cluster_centers_)]
     if ks is None and n_rows <= 10:
@@ -45,14 +46,11 @@ def fit_model(
     options["verbose"] = int(is_long and sys.stderr.isatty())
     sweep = None
     if chooses:
-        asked: dict[str, Any] = {"ks": ks, "sample_weight": weights}
-        sweep = kmeans_xp.choose_k(
-            X, **{k: v for k, v in asked.items() if v is not None}, **options
-        )
+        sweep = kmeans_xp.choose_k(X, ks, sample_weight=shares, **options)
         if not limits:
-            return Fit(sweep.model, sweep, n_rows)
+            return Fit(sweep.model, sweep, n_rows, weights)
     model = kmeans_xp.KMeans(ks[0] if sweep is None else sweep.best_k, **options, **limits)
-    return Fit(model.fit(X, sample_weight=weights), sweep, n_rows)
+    return Fit(model.fit(X, sample_weight=shares), sweep, n_rows, weights)
 
 
 def _options(arguments: Namespace, start: Any) -> dict[str, Any]:

@@ -61,11 +61,10 @@ def about_codes(sample: HostArray, X: Features) -> list[str]:
 
 def about_fit(fitted: Fit, n_rows: int) -> Iterator[str]:
     model, sweep = fitted.model, fitted.sweep
-    if sweep is not None and not getattr(sweep, "clear", True):
-        others = " or ".join(str(k) for k in sweep.shortlist if k != sweep.best_k)
+    if sweep is not None and not sweep.clear:
         yield (
-            f"The number of clusters is unclear. {sweep.best_k} is used, but the table supports "
-            f"{others or 'other numbers'} about as well. Pick what suits your purpose with -k."
+            f"No number of clusters stands out. Going on with {sweep.best_k}, though another may "
+            "suit your purpose as well (see -k)."
         )
     if model.feature_scales_ is None:
         yield "Not scaled: distances are in the table's own units (see --scale)."
@@ -138,16 +137,12 @@ def size_table(model: Any, labelling: Labelling) -> str:
     return _in_pages([*_size_rows(cluster_sizes(model, labelling)), before])
 
 
-def center_rows(model: Any, X: Features, labelling: Labelling) -> list[list[str]]:
-    centers = zip(X.headings, model.cluster_centers_.T[:_MAX_NAMES], strict=False)
-    sizes = _size_rows(cluster_sizes(model, labelling))
-    return sizes + [[name, *format_alike(values)] for name, values in centers]
-
-
 def center_table(model: Any, X: Features, labelling: Labelling) -> str:
+    centers = zip(X.headings, model.cluster_centers_.T[:_MAX_NAMES], strict=False)
+    rows = [[name, *format_alike(values)] for name, values in centers]
     n_more = X.shape[1] - _MAX_NAMES
     more = f"\n... and {count(n_more, 'more column')}" if n_more > 0 else ""
-    return _in_pages(center_rows(model, X, labelling)) + more
+    return _in_pages(_size_rows(cluster_sizes(model, labelling)) + rows) + more
 
 
 def _size_rows(sizes: HostArray) -> list[list[str]]:

@@ -13,6 +13,7 @@ from sklearn.datasets import load_digits, load_wine
 from sklearn.metrics import adjusted_rand_score
 
 import kmeans_xp
+from kmeans_xp._estimators import warm_up
 from kmeans_xp._io import writers
 from kmeans_xp._io.sheet import gaps, spool
 from kmeans_xp._io.text import file as text_file
@@ -317,10 +318,31 @@ def test_the_report_is_one_page_on_which_names_stay_text(run, table):
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.handle_data = texts.append
     parser.feed(Path("r.html").read_text(encoding="utf-8"))
-    assert name in texts
-    assert {"Choosing k", "Clusters", "Sizes", "Profiles", "3 clusters in odd.csv"} <= set(texts)
+    assert {name, "3 segments in odd.csv", "CustomerID"} <= set(texts)
+    assert "salary" not in texts
+    assert any("Oslo" in text for text in texts)
     assert not {"script", "link"} & {tag for tag, _ in tags}
-    assert [a["src"][:15] for _, a in tags if "src" in a] == ["data:image/png;"] * 4
+    assert {a["src"][:11] for _, a in tags if "src" in a} == {"data:image/"}
+
+
+@pytest.mark.parametrize("options", ["--header 1 --weights a", "--metric cosine", "--size-min 2"])
+def test_the_report_takes_gaps(run, monkeypatch, options):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)  # The pictures take the time.
+    Path("gaps.csv").write_text(GAPS)
+    assert "Wrote the report" in run(f"fit gaps.csv -k 2 --report r.html {options}").err
+
+
+def test_an_unclear_choice_is_called_so(run):
+    np.save("noise.npy", np.random.default_rng(0).random((300, 6)))
+    assert "No number of clusters stands out" in run("fit noise.npy").err
+    assert "stands out" not in run("fit data.csv --ignore salary").err
+
+
+def test_warm_up(run, monkeypatch):
+    calls = []
+    monkeypatch.setattr(warm_up, "warm_up", lambda **options: calls.append(options))
+    run("warm-up --metric cosine")
+    assert calls == [{"metrics": ["cosine"], "missing": True}]
 
 
 def test_describe(run):
