@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from kmeans_xp._estimators.minibatch import MiniBatchKMeans
     from kmeans_xp._estimators.model_file import load
     from kmeans_xp._estimators.plusplus import kmeans_plusplus
+    from kmeans_xp._estimators.warm_up import warm_up
     from kmeans_xp._io.files import scan
     from kmeans_xp._runtime.config import config_context
     from kmeans_xp.report._describe import describe
@@ -36,6 +37,7 @@ __all__ = [
     "plot",
     "scan",
     "stability",
+    "warm_up",
 ]
 
 # Names load on first use, so that `kmeans-xp --help` and a bare import stay quick.
@@ -51,6 +53,7 @@ _HOMES = {
     "load": "_estimators.model_file",
     "scan": "_io.files",
     "stability": "selection",
+    "warm_up": "_estimators.warm_up",
 }
 
 if not TYPE_CHECKING:

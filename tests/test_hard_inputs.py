@@ -269,3 +269,17 @@ def test_medians_of_a_wide_table_keep_to_the_budget(kernels):
     assert peak < 8 * 2**20
     medians = [np.median(X[model.labels_ == cluster], axis=0) for cluster in range(3)]
     assert_array_equal(model.cluster_centers_, medians)
+
+
+@pytest.mark.parametrize("n_rows", [1, 3, 16])
+@pytest.mark.parametrize("offset", [0, 1e4])
+def test_a_few_rows_between_many_wide_centers(backend, metric, n_rows, offset):
+    backend.need_float64()
+    start = (oracle.blobs(40, 300, 40) + offset).astype(np.float32)
+    model = KMeans(1, metric=metric).fit(start)
+    model.cluster_centers_ = start
+    halfway = (start[:n_rows] + start[1 : n_rows + 1]) / 2
+    for rows in halfway, start[5 : 5 + n_rows]:
+        labels = backend.host(model.predict(backend.array(rows)))
+        costs = oracle.costs(rows, start, metric)
+        assert_allclose(costs[np.arange(n_rows), labels], costs.min(axis=1), 1e-9, 1e-30)

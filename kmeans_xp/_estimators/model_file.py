@@ -36,5 +36,5 @@ def load_with_reading(path: FilePath) -> tuple[Model, Reading]:
         model = KMeans() if saved.class_name == "KMeans" else MiniBatchKMeans()
         model.set_params(**saved.parameters)
         results = saved.attributes | ({"history_": None} if isinstance(model, KMeans) else {})
-        model._store(Space.of(saved.attributes), results["feature_means_"], **results)
+        model._store(Space.of(saved.attributes), saved.attributes["feature_means_"], **results)
         return model, saved.reading

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from kmeans_xp._blocks.checks import check_weights, examine, safe_range
-from kmeans_xp._blocks.open import open_rows, plan_for
+from kmeans_xp._blocks.open import open_rows, plan_for, plan_for_labels
 from kmeans_xp._blocks.options import BlockOptions, Logarithms, Scaling
 from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._blocks.survey import Survey, open_surveyed, warn_of_blank_rows
@@ -61,7 +61,7 @@ class Space:
 
     def predict(self, X: Any, centers: Array, return_distance: bool = False) -> Any:
         table = self._as_table(X, centers)
-        with self._open_unchecked(table, centers) as (rows, ruler):
+        with self._open_unchecked(table, centers, make_plan=plan_for_labels) as (rows, ruler):
             if return_distance:
                 kept = rows.keep(ruler.label)
                 labels = rows.join(rows.derive(lambda plan, found: found.labels, kept))
@@ -126,11 +126,15 @@ class Space:
 
     @contextmanager
     def _open_unchecked(
-        self, table: Table, centers: Array, weights: Any = None
+        self,
+        table: Table,
+        centers: Array,
+        weights: Any = None,
+        make_plan: Callable[[Table, int, str | None], Plan] = plan_for,
     ) -> Iterator[tuple[Rows, "_Ruler"]]:
         """Rows for a single pass, in which the ruler's tasks check them as they measure."""
         weights = check_weights(weights, table.shape[0])
-        with plan_for(table, centers.shape[0], usable_device(self.device)) as plan:
+        with make_plan(table, centers.shape[0], usable_device(self.device)) as plan:
             options = BlockOptions(
                 self._float_name(plan, table, centers),
                 self.scaling,

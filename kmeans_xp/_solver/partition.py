@@ -1,8 +1,8 @@
 """The state of a Lloyd run: which rows belong to which centre, and each cluster's sums."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from dataclasses import dataclass, field
+from functools import partial, reduce
 from operator import add
 from typing import TypeAlias
 
@@ -61,6 +61,8 @@ class Partition:
     update: Update
     n_changed: int
     """Rows of positive weight that changed cluster on the way here."""
+    _counted: list[Array] = field(default_factory=list, init=False, repr=False)
+    """A memo. Unlike `cached_property` on Python 3.11, it takes no lock that all fits share."""
 
     @staticmethod
     def around(
@@ -130,9 +132,11 @@ class Partition:
         """Under a squared metric, the inertia if each centre were its cluster's mean."""
         return max(0.0, float(self.metric.objective(self.update.status.cost_at_means)))
 
-    @cached_property
+    @property
     def _counted_costs(self) -> Array:
-        return sum_stats(self.rows, self.metric, self.points, self.labels).costs
+        if not self._counted:
+            self._counted.append(sum_stats(self.rows, self.metric, self.points, self.labels).costs)
+        return self._counted[0]
 
 
 def _step(

@@ -1,5 +1,6 @@
 """Exact nearest centres, and the Lloyd pass built on them."""
 
+import math
 from collections.abc import Callable
 from itertools import chain
 from typing import Any, NamedTuple
@@ -18,6 +19,9 @@ from kmeans_xp._runtime.dispatch import primitive
 from kmeans_xp._runtime.memory import batches, floats, how_many, one_hot
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
+
+# Up to this many rows, two passes over the centres are quicker than setting up a screen.
+_FEW_ROWS = 16
 
 
 class Centers(NamedTuple):
@@ -113,7 +117,7 @@ def _changes_among(
     old, new = device.take_rows(before, rows), device.take_rows(after, rows)
     moved, n_rows = old != new, rows.shape[0]
     old, new = xp.where(moved, old, -1), xp.where(moved, new, -1)
-    stats = ClusterStats.zeros(plan, *anchors.shape, missing=metric.missing)
+    stats = ClusterStats.zeros(plan, anchors.shape[0], anchors.shape[1], metric.missing)
     for some in batches(n_rows, how_many(plan.budget // 8, floats(anchors.shape[1], copies=2))):
         twice = block.take(device, xp.concat([rows[some], rows[some]]))
         labels = xp.concat([new[some], old[some]])
@@ -131,14 +135,20 @@ def _count(plan: Plan, marks: Array) -> Array:
 def nearest(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
     """The int32 labels that `exact_labels` would give, found faster."""
     labels = _screened(plan, values, metric, centers)
-    if _needs_no_screen(values, centers):
+    if _are_few(plan, values, metric, centers):
         return labels
     return _with_close_calls(plan, values, metric, centers, labels, plan.xp.nonzero(labels < 0)[0])
 
 
-def _needs_no_screen(values: Array, centers: Array) -> bool:
-    # Setting up a screen costs about as much as measuring three rows directly.
-    return bool((values.shape[0] - 3) * centers.shape[0] * centers.shape[1] <= FEW_DIFFERENCES)
+def _are_few(plan: Plan, values: Array, metric: Metric, centers: Array) -> bool:
+    """Whether the rows are too few to pay for a screen."""
+    # Setting one up costs about as much as measuring three rows directly.
+    n_spare = _FEW_ROWS if _can_shortlist(plan, metric) and metric.squared else 3
+    return bool((values.shape[0] - n_spare) * math.prod(centers.shape) <= FEW_DIFFERENCES)
+
+
+def _can_shortlist(plan: Plan, metric: Metric) -> bool:
+    return not (metric.missing or plan.rounds_products)
 
 
 def _screen_type(plan: Plan, values: Array, metric: Metric) -> Any:
@@ -150,13 +160,8 @@ def _screened(plan: Plan, values: Array, metric: Metric, centers: Array) -> Arra
     """Exact labels, or -1 where rounding leaves several contenders."""
     xp, device = plan.xp, plan.device
     (n_rows, n_features), n_clusters = values.shape, centers.shape[0]
-    if _needs_no_screen(values, centers):
-        can_shortlist = not (metric.unit or metric.missing or plan.rounds_products)
-        if n_clusters * n_features <= FEW_DIFFERENCES or not can_shortlist:
-            return exact_labels(plan, values, metric, centers)
-        near = _shortlist(plan, values, metric, centers)
-        labels = exact_labels(plan, values, metric, device.take_rows(centers, near))
-        return xp.astype(device.take_rows(near, labels), xp.int32)
+    if _are_few(plan, values, metric, centers):
+        return _label_few(plan, values, metric, centers)
     dtype = _screen_type(plan, values, metric)
     by_product = _masked_product_screen if metric.missing else _product_screen
     screen = by_product if metric.squared else _direct_screen
@@ -250,14 +255,42 @@ def exact_labels(
     return device.join(plan.chunks(of_chunk, n_rows, direct_bytes(*points.shape)), n_rows)
 
 
-def _shortlist(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
-    """The numbers of the centres that may be nearest to one of a very few rows."""
+def _label_few(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
+    """Exact labels, from among the centres that may be nearest to one of the rows."""
+    xp, device, n_rows = plan.xp, plan.device, values.shape[0]
+    is_tiny = max(1, n_rows - 3) * math.prod(centers.shape) <= FEW_DIFFERENCES
+    if is_tiny or not _can_shortlist(plan, metric):
+        return exact_labels(plan, values, metric, centers)
+    find_contenders = _contenders_by_product if metric.squared else _contenders_by_sum
+    contenders = find_contenders(plan, values, metric, device.put(centers, values.dtype))
+    if xp.count_nonzero(contenders) == n_rows:
+        return xp.astype(xp.argmax(xp.astype(contenders, xp.int8), axis=0), xp.int32)
+    near = xp.nonzero(xp.any(contenders, axis=1))[0]
+    labels = exact_labels(plan, values, metric, device.take_rows(centers, near))
+    return xp.astype(device.take_rows(near, labels), xp.int32)
+
+
+def _contenders_by_product(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
+    """As (centres, rows). Nothing the size of the centres is made, so at an offset all contend."""
+    xp, n_features, limits = plan.xp, values.shape[1], plan.xp.finfo(values.dtype)
+    dots = centers @ values.T
+    squares, row_squares = xp.vecdot(centers, centers)[:, None], xp.vecdot(values, values)
+    if metric.unit:
+        scores, sizes = -dots / xp.sqrt(squares), xp.sqrt(row_squares)
+    else:
+        scores, sizes = squares - 2 * dots, squares + row_squares
+    rounding, tiny = 2 * (n_features + 8) * float(limits.eps), float(limits.smallest_normal)
+    errors = rounding * sizes + n_features * tiny
+    return scores - errors <= xp.min(scores + errors, axis=0)
+
+
+def _contenders_by_sum(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
+    """The same for absolute differences."""
     xp = plan.xp
-    terms = plan.device.put(centers, values.dtype)[:, None, :] - values
-    terms *= terms if metric.squared else xp.sign(terms)
+    terms = xp.abs(centers[:, None, :] - values)
     ones = plan.device.full(values.shape[1], 1, values.dtype)
     costs = xp.reshape(xp.reshape(terms, (-1, ones.shape[0])) @ ones, terms.shape[:2])
-    return xp.nonzero(xp.any(_near_least(xp, costs, values.shape[1]), axis=1))[0]
+    return _near_least(xp, costs, values.shape[1])
 
 
 def _near_least(xp: Any, costs: Array, n_features: int) -> Array:
@@ -273,6 +306,12 @@ def _direct_screen(plan: Plan, metric: Metric, centers: Array) -> Callable[[Arra
     return lambda rows: _near_least(xp, direct_costs(xp, metric, rows, centers), centers.shape[1])
 
 
+def _origin_amid(xp: Any, centers: Array) -> Array:
+    """The median of a few centres. Any origin is safe, and a far centre cannot pull this one."""
+    some = centers[:: max(1, centers.shape[0] // 9), :]
+    return xp.sort(some, axis=0, stable=False)[(some.shape[0] - 1) // 2, :]
+
+
 def _product_screen(plan: Plan, metric: Metric, centers: Array) -> Callable[[Array], Array]:
     """Like `_direct_screen`, by one matrix product about an origin amid the centres.
 
@@ -281,10 +320,9 @@ def _product_screen(plan: Plan, metric: Metric, centers: Array) -> Callable[[Arr
     far centre does not widen the margin of the rows near the others.
     """
     xp = plan.xp
-    n_clusters, n_features = centers.shape
-    limits = xp.finfo(centers.dtype)
+    n_features, limits = centers.shape[1], xp.finfo(centers.dtype)
     rounding, tiny = (n_features + 8) * float(limits.eps), float(limits.smallest_normal)
-    origin = xp.sort(centers, axis=0, stable=False)[(n_clusters - 1) // 2, :]
+    origin = _origin_amid(xp, centers)
     shifted = centers - origin
     squares = xp.vecdot(shifted, shifted)
     slopes, constants = -2 * shifted, (squares + 2 * (shifted @ origin))[:, None]
@@ -310,11 +348,10 @@ def _masked_product_screen(plan: Plan, metric: Metric, centers: Array) -> Callab
     A centre's squared length then differs from row to row, and so takes a second product.
     """
     xp = plan.xp
-    n_clusters, n_features = centers.shape
-    limits = xp.finfo(centers.dtype)
+    n_features, limits = centers.shape[1], xp.finfo(centers.dtype)
     rounding = 4 * (n_features + 8) * float(limits.eps)
     floor = n_features * float(limits.smallest_normal)
-    origin = xp.sort(centers, axis=0, stable=False)[(n_clusters - 1) // 2, :]
+    origin = _origin_amid(xp, centers)
     shifted = centers - origin
     slopes, squares = -2 * shifted, shifted * shifted
 

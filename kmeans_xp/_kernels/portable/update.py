@@ -31,7 +31,7 @@ class RunningStats(NamedTuple):
     @staticmethod
     def empty(plan: Plan, anchors: Array, missing: bool = False) -> "RunningStats":
         zeros = plan.device.full(anchors.shape[0], 0, plan.device.wide)
-        stats = ClusterStats.zeros(plan, *anchors.shape, missing=missing)
+        stats = ClusterStats.zeros(plan, anchors.shape[0], anchors.shape[1], missing)
         return RunningStats(anchors, stats, stats.observed if missing else zeros, zeros, anchors)
 
 
