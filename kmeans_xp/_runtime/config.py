@@ -40,14 +40,14 @@ def config_context(
 
     Parameters
     ----------
-    kernels : {"auto", "portable", "fused"}
-        "portable" runs Array API code only. "fused" insists on compiled kernels. "auto", the
-        default, uses them unless the job is tiny.
-    working_memory : float or None
+    kernels : {"auto", "portable", "fused"}, default="auto"
+        "portable" runs Array API code only. "fused" insists on compiled kernels. "auto" uses
+        them unless the job is tiny.
+    working_memory : float or None, default=None
         MiB that one call may use, besides its input, its result and a few numbers per row.
-        None, the default, means 512 on a CPU and a share of the card on a GPU.
-    n_threads : int or None
-        CPU threads. None, the default, follows CPU affinity, the container's quota and
+        None means 512 on a CPU, and on a GPU a share of its memory.
+    n_threads : int or None, default=None
+        CPU threads. None follows CPU affinity, the container's quota and
         `OMP_NUM_THREADS`. Results do not depend on it.
 
     Examples

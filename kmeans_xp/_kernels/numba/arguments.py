@@ -18,9 +18,6 @@ Singles: TypeAlias = Annotated[Any, "singles"]
 Doubles: TypeAlias = Annotated[Any, "doubles"]
 Int32s: TypeAlias = Annotated[Any, "int32s"]
 Int64s: TypeAlias = Annotated[Any, "int64s"]
-WritableDoubles: TypeAlias = Annotated[Any, "writable doubles"]
-"""For a kernel that assigns by index, and not through a pointer."""
-WritableInt64s: TypeAlias = Annotated[Any, "writable int64s"]
 Int: TypeAlias = Annotated[int, "int"]
 Float: TypeAlias = Annotated[float, "float"]
 
@@ -40,6 +37,8 @@ register_model(_Record)(models.TupleModel)
 
 def numba_type(annotation: Any, dtype: np.dtype[Any]) -> Any:
     """What a parameter's annotation stands for, in a kernel for tables of `dtype`."""
+    if isinstance(annotation, numba.types.Type):
+        return annotation
     if isinstance(annotation, type):
         fields = [numba_type(field, dtype) for field in annotation.__annotations__.values()]
         return _Record(fields, annotation)
@@ -57,8 +56,6 @@ def numba_type(annotation: Any, dtype: np.dtype[Any]) -> Any:
         "doubles": array(numba.float64),
         "int32s": array(numba.int32),
         "int64s": array(numba.int64),
-        "writable doubles": numba.float64[::1],
-        "writable int64s": numba.int64[::1],
         "int": numba.intp,
         "float": numba.float64,
     }[annotation.__metadata__[0]]

@@ -24,6 +24,8 @@ from kmeans_xp._runtime.plan import Plan
 # Enough multiply-adds per row and group to outweigh keeping the group's gap.
 _GROUP_WORK = 768
 _MOST_GROUPS = 64
+# So many columns tell well enough which centres are neighbours.
+_MOST_COLUMNS = 128
 _NONE = np.empty(0, np.float32)
 
 
@@ -66,7 +68,8 @@ def neighbours_together(centers: HostArray, order: HostArray, size: int) -> Host
     """Halve the centres again and again, along the line between two that lie far apart."""
     if len(order) <= size:
         return order
-    points = centers[order].astype(np.float64)
+    centers = centers[:, :: -(-centers.shape[1] // _MOST_COLUMNS)]
+    points = centers[order].astype(np.float64, copy=False)
     for end in (0, None):
         points -= points[np.argmax(np.vecdot(points, points)) if end is None else end].copy()
     order = order[np.argsort(np.vecdot(points, points[np.argmax(np.vecdot(points, points))]))]

@@ -24,7 +24,7 @@ Kernel: TypeAlias = Callable[..., None]
 Builder: TypeAlias = Callable[..., Kernel]
 
 _OPTIONS = {"error_model": "numpy", **LEAN_OPTIONS}
-_IMPORT = re.compile(rf"^from ({__package__}[.\w]*) import (\([^)]*|.*)", re.MULTILINE)
+_IMPORT = re.compile(r"^from (kmeans_xp._kernels.(?:numba|limits)[.\w]*) import (\([^)]*|.*)", re.M)
 # By builder, float type and constants. None stands for a kernel that could not be built.
 _kernels: dict[tuple[Any, ...], Kernel | None] = {}
 

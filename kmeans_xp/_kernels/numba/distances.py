@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kmeans_xp._kernels.numba import simd
+from kmeans_xp._kernels.numba import screen, simd
 from kmeans_xp._kernels.numba.arguments import Doubles, Float, Int, Int32s, Int64s, Reals, Table
 from kmeans_xp._kernels.numba.compiler import Builder, Kernel, Pointer, compiled, inlined, reordered
 from kmeans_xp._kernels.numba.launch import own_tile, part_length, run, take_part
@@ -45,6 +45,11 @@ def distances(plan: Plan, values: HostArray, metric: Metric, points: HostArray) 
 def two_nearest(
     plan: Plan, values: HostArray, metric: Metric, centers: HostArray
 ) -> tuple[HostArray, HostArray, HostArray]:
+    if screen.may_gain(values, metric, len(centers), 2.0):
+        points = metric.embed(np, centers.astype(np.float64, copy=False))
+        if opened := screen.open_screen(plan, values, metric, points):
+            found = screen.screen_rows(plan, values, metric, opened, with_costs=True)
+            return found.labels, found.best, found.second
     n_rows = len(values)
     labels = np.empty(n_rows + PADDING, np.int32)
     best, second = np.empty((2, n_rows + PADDING), values.dtype)

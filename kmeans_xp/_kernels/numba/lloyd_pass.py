@@ -30,8 +30,8 @@ from kmeans_xp._kernels.numba.prepare import PassCenters
 from kmeans_xp._kernels.numba.recheck import recheck, stored_gap
 from kmeans_xp._kernels.numba.rounding import LEAST_SQUARE, LONGEST
 from kmeans_xp._kernels.numba.scalars import (
-    as_singles,
     at,
+    cast_like,
     fetch_add,
     lesser,
     lowest_bit,
@@ -85,7 +85,7 @@ def build_pass(squared: bool, unit: bool, missing: bool, grouped: bool) -> Kerne
         scale, relative = bounds.rounding.scale, bounds.rounding.relative
         origin, counters = pointer(bounds.rounding.origin), pointer(outcome.counters)
         spare = own_tile(queue, room, enter_kernel(queue))
-        tile = as_singles(spare)
+        tile = cast_like(spare, errors)
         values, row_step, column_step, n_features = layout(table)
         n_clusters = order.size
         n_groups = (n_clusters + group_size - 1) // group_size if grouped else 1

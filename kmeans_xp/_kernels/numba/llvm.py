@@ -8,6 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils
 from numba.extending import models, register_model
 
 from kmeans_xp._kernels.numba.internals import cpu_features
@@ -41,6 +42,13 @@ def emit(result: Any, arguments: tuple[Any, ...], build: Callable[..., Any]) -> 
         return context.get_dummy_value() if result is types.void else built
 
     return result(*arguments), codegen
+
+
+def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    """Call one of LLVM's own intrinsics."""
+    signature = ir.FunctionType(result, [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}")
+    return builder.call(function, values)
 
 
 def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:

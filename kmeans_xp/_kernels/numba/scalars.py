@@ -48,9 +48,10 @@ def at(_: Any, address: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def as_singles(_: Any, address: Any) -> Any:
-    kind = types.CPointer(types.float32)
-    return emit(kind, (address,), lambda c, b, p: b.bitcast(p, c.get_value_type(kind)))
+def cast_like(_: Any, address: Any, like: Any) -> Any:
+    """`address` as a pointer to the type of element that `like` holds."""
+    kind = types.CPointer(like.dtype)
+    return emit(kind, (address, like), lambda c, b, p, _: b.bitcast(p, c.get_value_type(kind)))
 
 
 @intrinsic(prefer_literal=True)

@@ -11,6 +11,7 @@ from kmeans_xp._kernels.numba.llvm import (
     INT32,
     Vector,
     broadcast,
+    call_llvm,
     emit,
     intrinsic,
     load_ir,
@@ -21,10 +22,7 @@ from kmeans_xp._kernels.numba.llvm import (
 
 def _call(builder: Any, name: str, *vectors: Any) -> Any:
     kind = vectors[0].type
-    suffix = f"v{kind.count}{kind.element.intrinsic_name}"
-    signature = ir.FunctionType(kind, [kind] * len(vectors))
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
-    return builder.call(function, vectors)
+    return call_llvm(builder, f"{name}.v{kind.count}{kind.element.intrinsic_name}", kind, *vectors)
 
 
 @intrinsic
@@ -53,11 +51,8 @@ def load_doubles(_: Any, address: Any, first: Any, stop: Any) -> Any:
             builder.icmp_signed(">=", numbers, low), builder.icmp_signed("<", numbers, high)
         )
         arguments = [builder.bitcast(source, stored.as_pointer()), INT32(1), mask, stored(None)]
-        name = f"llvm.masked.load.v{kind.lanes}{stored.element.intrinsic_name}.p0"
-        signature = ir.FunctionType(stored, [argument.type for argument in arguments])
-        found = builder.call(
-            cgutils.get_or_insert_function(builder.module, signature, name), arguments
-        )
+        name = f"masked.load.v{kind.lanes}{stored.element.intrinsic_name}.p0"
+        found = call_llvm(builder, name, stored, *arguments)
         doubles = context.get_value_type(kind)
         return found if stored == doubles else builder.fpext(found, doubles)
 
@@ -67,6 +62,14 @@ def load_doubles(_: Any, address: Any, first: Any, stop: Any) -> Any:
 @intrinsic
 def store(_: Any, address: Any, vector: Any) -> Any:
     return emit(types.void, (address, vector), lambda c, b, p, v: store_ir(b, p, v))
+
+
+@intrinsic
+def store_singles(_: Any, address: Any, doubles: Any) -> Any:
+    kind = ir.VectorType(ir.FloatType(), doubles.lanes)
+    return emit(
+        types.void, (address, doubles), lambda c, b, p, v: store_ir(b, p, b.fptrunc(v, kind))
+    )
 
 
 @intrinsic
@@ -90,30 +93,58 @@ def _lanewise(build: Callable[[Any, Any, Any], Any]) -> Any:
     return intrinsic(lambda _, x, y: emit(x, (x, y), lambda c, b, u, v: build(b, u, v)))
 
 
+def _minimum(builder: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", x, y), x, y)
+
+
+def _maximum(builder: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", x, y), x, y)
+
+
 add = _lanewise(lambda b, x, y: b.fadd(x, y))
 subtract = _lanewise(lambda b, x, y: b.fsub(x, y))
 multiply = _lanewise(lambda b, x, y: b.fmul(x, y))
 divide = _lanewise(lambda b, x, y: b.fdiv(x, y))
-minimum = _lanewise(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
-maximum = _lanewise(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+minimum, maximum = _lanewise(_minimum), _lanewise(_maximum)
+
+
+def _unary(name: str) -> Any:
+    return intrinsic(lambda _, x: emit(x, (x,), lambda c, b, v: _call(b, name, v)))
+
+
+sqrt, absolute, nearest_whole = _unary("sqrt"), _unary("fabs"), _unary("rint")
 
 
 @intrinsic
-def sqrt(_: Any, x: Any) -> Any:
-    return emit(x, (x,), lambda c, b, v: _call(b, "sqrt", v))
+def multiply_add(_: Any, x: Any, y: Any, z: Any) -> Any:
+    return emit(x, (x, y, z), lambda c, b, *vectors: _call(b, "fmuladd", *vectors))
 
 
-@intrinsic
-def sum_lanes(_: Any, x: Any) -> Any:
-    """The sum of the lanes."""
-
+def _across_lanes(join: Callable[[Any, Any, Any], Any]) -> Any:
     def build(_: Any, builder: Any, vector: Any) -> Any:
         while (count := vector.type.count) > 1:
             halves = [list(range(first, first + count // 2)) for first in (0, count // 2)]
-            vector = builder.fadd(*(shuffle(builder, vector, vector, half) for half in halves))
+            vector = join(builder, *(shuffle(builder, vector, vector, half) for half in halves))
         return builder.extract_element(vector, INT32(0))
 
-    return emit(x.dtype, (x,), build)
+    return intrinsic(lambda _, x: emit(x.dtype, (x,), build))
+
+
+sum_lanes = _across_lanes(lambda b, x, y: b.fadd(x, y))
+min_lanes, max_lanes = _across_lanes(_minimum), _across_lanes(_maximum)
+
+
+@intrinsic
+def with_lane(_: Any, x: Any, lane: Any, number: Any) -> Any:
+    """x with `number` in one lane. Loading a vector just after storing a part of it is slow."""
+
+    def build(_: Any, builder: Any, vector: Any, place: Any, value: Any) -> Any:
+        numbers = ir.VectorType(INT32, x.lanes)(list(range(x.lanes)))
+        places = broadcast(builder, builder.trunc(place, INT32), x.lanes)
+        is_there = builder.icmp_signed("==", numbers, places)
+        return builder.select(is_there, broadcast(builder, value, x.lanes), vector)
+
+    return emit(x, (x, types.intp, x.dtype), build)
 
 
 @intrinsic

@@ -1,12 +1,21 @@
 """The fused twins of `portable.sums`."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from kmeans_xp._kernels.numba.arguments import Doubles, Int, Int32s, Int64s, Reals, Table
 from kmeans_xp._kernels.numba.compiler import Kernel, compiled
-from kmeans_xp._kernels.numba.launch import NO_WEIGHTS, own_tile, part_length, run, take_part
+from kmeans_xp._kernels.numba.launch import (
+    NO_WEIGHTS,
+    own_tile,
+    part_length,
+    run,
+    run_parts,
+    take_part,
+)
+from kmeans_xp._kernels.numba.llvm import DOUBLES
 from kmeans_xp._kernels.numba.one_row import (
     SPACING,
     add_row,
@@ -17,14 +26,21 @@ from kmeans_xp._kernels.numba.one_row import (
     totals_width,
     with_margin,
 )
-from kmeans_xp._kernels.numba.scalars import at, pointer
+from kmeans_xp._kernels.numba.scalars import at, pointer, row_of
 from kmeans_xp._kernels.numba.spin_pool import enter_kernel
 from kmeans_xp._kernels.numba.tiles import layout
+from kmeans_xp._kernels.portable.assignment import Changes
 from kmeans_xp._kernels.portable.sums import ClusterStats
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
+
+
+class _Moves(NamedTuple):
+    rows: Int64s
+    old: Int32s
+    new: Int32s
 
 
 def cluster_stats(
@@ -43,6 +59,35 @@ def cluster_stats(
     )
     run(plan, kernel, block.values, part_rows, 0, *arguments)
     return join_totals(totals, block, metric.missing)
+
+
+def move_rows(
+    plan: Plan, block: Block, metric: Metric, anchors: HostArray, old: HostArray, new: HostArray
+) -> Changes:
+    """The changes that come of new labels. Threads share out the clusters, and one table of totals.
+
+    Each cluster takes its rows in order, so how they are shared out changes no bit.
+    """
+    values, n_clusters, moved = block.values, len(anchors), np.flatnonzero(old != new)
+    totals = np.zeros((1, n_clusters + SPACING, totals_width(values.shape[1], False)))
+    moves = _Moves(moved, old[moved], new[moved])
+    part_clusters = -(-n_clusters // (4 * plan.n_threads))
+    spare = np.empty((plan.n_threads, values.shape[1]), values.dtype)
+    run_parts(
+        plan,
+        compiled(_build_moves, values.dtype, metric.unit),
+        n_clusters,
+        part_clusters,
+        1 + 64 * len(moved) * values.shape[1] // n_clusters,
+        values,
+        spare,
+        weights_of(block),
+        moves,
+        with_margin(anchors) if values.shape[1] % DOUBLES else anchors.ravel(),
+        totals.ravel(),
+    )
+    n_changed = len(moved) if block.weights is None else np.count_nonzero(block.weights[moved])
+    return Changes(join_totals(totals, block, False), np.array([n_changed]))
 
 
 def label_sums(plan: Plan, masses: HostArray, labels: HostArray, n_clusters: int) -> HostArray:
@@ -140,6 +185,37 @@ def _build_totals(squared: bool, unit: bool, missing: bool) -> Kernel:
                     )
 
     return totals
+
+
+def _build_moves(unit: bool) -> Kernel:
+    def move(
+        queue: Int64s,
+        table: Table,
+        spares: Table,
+        weights: Doubles,
+        moves: _Moves,
+        anchors: Doubles,
+        totals: Doubles,
+    ) -> None:
+        spare = row_of(spares, enter_kernel(queue))
+        rows, n_features = layout(table), table.shape[1]
+        points, sums = pointer(anchors), pointer(totals)
+        while True:
+            part, first, stop = take_part(queue)
+            if part < 0:
+                return
+            for turn in range(2 * moves.rows.size):
+                label = pointer(moves.old if turn & 1 else moves.new)[turn >> 1]
+                if first <= label < stop:
+                    row, sign = pointer(moves.rows)[turn >> 1], -1.0 if turn & 1 else 1.0
+                    weight = pointer(weights)[row] if weights.size else 1.0
+                    values = in_line(rows, row, spare)
+                    scale = row_scale(values, n_features, points, unit)
+                    add_row(
+                        values, n_features, scale, sign, weight, label, points, sums, True, False
+                    )
+
+    return move
 
 
 def _build_costs(squared: bool, unit: bool, missing: bool) -> Kernel:

@@ -10,6 +10,7 @@ from kmeans_xp._kernels.numba.llvm import (
     INT32,
     Vector,
     broadcast,
+    call_llvm,
     emit,
     intrinsic,
     load_ir,
@@ -98,21 +99,21 @@ def store_run(_: Any, tile: Any, first: Any, origin: Any, scale: Any) -> Any:
             column = _narrow(builder, column, s, broadcast(builder, builder.load(o), count))
         store_ir(builder, target, column)
         for ahead in range(0, count, 512 // first.dtype.bitwidth):
-            _prefetch(builder, builder.gep(source, [INT32(2 * count + ahead)]))
+            emit_prefetch(builder, builder.gep(source, [INT32(2 * count + ahead)]))
 
     return emit(types.void, (tile, first, origin, types.float64), build)
 
 
 @intrinsic
 def prefetch(_: Any, address: Any) -> Any:
-    return emit(types.void, (address,), lambda c, b, p: _prefetch(b, p))
+    return emit(types.void, (address,), lambda c, b, p: emit_prefetch(b, p))
 
 
 @intrinsic
 def prefetch_column(_: Any, rows: Any, offset: Any) -> Any:
     def build(_: Any, builder: Any, addresses: Any, shift: Any) -> None:
         for address in cgutils.unpack_tuple(builder, addresses):
-            _prefetch(builder, builder.gep(address, [shift]))
+            emit_prefetch(builder, builder.gep(address, [shift]))
 
     return emit(types.void, (rows, types.intp), build)
 
@@ -126,8 +127,8 @@ def _narrow(builder: Any, doubles: Any, scale: Any, origin: Any) -> Any:
     return builder.fptrunc(offsets, singles)
 
 
-def _prefetch(builder: Any, address: Any) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    for_reading_data = [INT32(0), INT32(3), INT32(1)]
-    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *for_reading_data])
+def emit_prefetch(builder: Any, address: Any, nearness: int = 3) -> None:
+    """A `nearness` of 3 is the first-level cache, and 2 the second."""
+    for_reading_data = INT32(0), INT32(nearness), INT32(1)
+    start = builder.bitcast(address, cgutils.voidptr_t)
+    call_llvm(builder, "prefetch.p0", ir.VoidType(), start, *for_reading_data)
