@@ -1,46 +1,75 @@
-"""Each plot, drawn and saved, beside a plain matplotlib and scikit-learn script.
+"""What `analysis.py` is timed against: plain scripts on the usual libraries."""
 
-Both sides start from a fitted model or a finished sweep. The script draws a sample of as many
-rows as we do, with matplotlib's default margins. Drawing every row would take it far longer.
-"""
-
-import tempfile
-import warnings
 from functools import partial
-from pathlib import Path
-from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.animation import FuncAnimation
-from sklearn.cluster import KMeans as PeerKMeans
+from sklearn import cluster, preprocessing
+from sklearn import metrics as peer
 from sklearn.decomposition import PCA
 from sklearn.metrics import pairwise_distances_argmin, silhouette_samples
 
-from benchmarks import cases, harness
-from kmeans_xp import KMeans, choose_k, plot
-from kmeans_xp.exceptions import ConvergenceWarning
 from kmeans_xp.plot._scores import centers_size
 
-# rows, columns, k
-SHAPES = {
-    "small": (150, 2, 3),
-    "tall": (1_500_000, 2, 12),
-    "wide": (20_000, 600, 9),
-    "many": (100_000, 10, 300),
-}
-STEPS = 5
-SILHOUETTE_ROWS = 8_000  # the script needs all pairs
+SAMPLE, KS = 400, range(2, 7)
 SCORES = ["inertia", "silhouette", "calinski_harabasz"]
 
 
-def make_case(n_rows, n_features, k):
-    X = cases.blobs(n_rows, n_features, "float64", k, 4)
-    model = KMeans(k, init=X[:k], max_iter=STEPS, history=True).fit(X)
-    centers = model.cluster_centers_
-    peer = PeerKMeans(k, init=centers, max_iter=1).fit(centers)
-    part = X[:SILHOUETTE_ROWS], model.labels_[:SILHOUETTE_ROWS]
-    return SimpleNamespace(X=X, model=model, peer=peer, part=part)
+def plain_explanation(frame, model, statistic):
+    """The figures of `explain`. The script is given the labels, which `explain` has to find."""
+    labels, numbers = model.labels_, frame[list(model.feature_names_in_)]
+    groups = numbers.groupby(labels)
+    found = [groups.size(), groups.agg(statistic), numbers.agg(statistic)]
+    means = found[1:] if statistic == "mean" else (groups.mean(), numbers.mean())
+    found.append((means[0] - means[1]) / numbers.std())
+    found += [
+        frame[name].groupby(labels).value_counts(normalize=True)
+        for name in frame.columns.difference(numbers.columns)
+    ]
+    costs = ((numbers - model.cluster_centers_[labels]) ** 2).sum(axis=1)
+    return [*found, costs.groupby(labels).nsmallest(5)]
+
+
+def plain_inertia(X, labels, metric="euclidean"):
+    X, codes = np.asarray(X, float), np.unique(labels, return_inverse=True)[1]
+    X = preprocessing.normalize(X) if metric == "cosine" else X
+    clusters = np.split(X[np.argsort(codes)], np.cumsum(np.bincount(codes))[:-1])
+    if metric == "manhattan":
+        return sum(np.abs(rows - np.median(rows, axis=0)).sum() for rows in clusters)
+    if metric == "cosine":
+        return sum(len(rows) - np.linalg.norm(rows.sum(axis=0)) for rows in clusters)
+    return sum(len(rows) * rows.var(axis=0).sum() for rows in clusters)
+
+
+def plain_distortion(X, centers, metric):
+    return peer.pairwise_distances_argmin_min(X, centers, metric=metric)[1].mean()
+
+
+def plain_estimate(X, labels, metric):
+    """The silhouettes of a sample against all rows. scikit-learn's stay within the sample.
+
+    Like ours, the sample has room for two rows of each cluster.
+    """
+    _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    X, order, own = np.asarray(X), np.argsort(codes), codes[: max(SAMPLE, 2 * len(sizes))]
+    pairs = peer.pairwise_distances(X[: len(own)], X[order], metric=metric)
+    means = np.add.reduceat(pairs, np.cumsum(sizes) - sizes, axis=1) / sizes
+    cells = np.arange(len(own)), own
+    within, means[cells] = means[cells] * sizes[own] / np.maximum(sizes[own] - 1, 1), np.inf
+    return np.mean((means.min(axis=1) - within) / np.maximum(means.min(axis=1), within))
+
+
+def plain_purity(truth, labels):
+    counts = peer.cluster.contingency_matrix(truth, labels, sparse=True)
+    return counts.max(axis=0).sum() / len(truth)
+
+
+def plain_sweep(X, metric):
+    for k in KS:
+        labels = cluster.KMeans(k, random_state=0).fit_predict(X)
+        peer.silhouette_score(X, labels, metric=metric)
+        peer.calinski_harabasz_score(X, labels), peer.davies_bouldin_score(X, labels)
 
 
 def flatten(X, n_points=10_000):
@@ -115,8 +144,8 @@ def script_centers(case):
     figure, ax = plt.subplots(figsize=centers_size(*centers.shape))
     figure.colorbar(ax.imshow(centers[shown], cmap="RdBu_r", aspect="auto"), label="centre")
     if centers.shape[1] <= 20:
-        for (row, cluster), value in np.ndenumerate(centers[shown]):
-            ax.text(cluster, row, f"{value:.2f}", ha="center", va="center", size=8)
+        for (row, column), value in np.ndenumerate(centers[shown]):
+            ax.text(column, row, f"{value:.2f}", ha="center", va="center", size=8)
     ax.set_yticks(range(len(shown)), [f"column {j}" for j in shown])
     ax.set(title="Centres", xlabel="cluster")
     return ax
@@ -131,49 +160,3 @@ def script_sweep(sweep):
     axes[0].bar(ks[1:], -np.diff(sweep.scores["inertia"]), label="fall")
     axes[0].legend()
     return axes
-
-
-def drawings(case):
-    """Each plot's name, our call and the script's."""
-    X, model = case.X, case.model
-    yield "clusters", partial(plot.clusters, model, X), partial(script_clusters, case)
-    yield "boundaries", partial(plot.boundaries, model, X), partial(script_clusters, case, True)
-    yield (
-        "step",
-        partial(plot.step, model, X, 1),
-        lambda: script_step(case, plt.subplots()[1], flatten(X), 1),
-    )
-    yield "animate", partial(plot.animate, model, X), partial(script_animate, case)
-    yield "silhouette", partial(plot.silhouette, *case.part), partial(script_silhouette, *case.part)
-    yield "centers", partial(plot.centers, model), partial(script_centers, case)
-    if len(X) < 1000:  # the picture is the same for any table
-        sweep = choose_k(X, range(2, 11), random_state=0)
-        yield "sweep", partial(plot.sweep, sweep, scores=SCORES), partial(script_sweep, sweep)
-
-
-def save(draw):
-    with tempfile.TemporaryDirectory() as folder:
-        if isinstance(drawn := draw(), FuncAnimation):
-            drawn.save(Path(folder, "plot.gif"), writer="pillow")
-        else:
-            plt.savefig(Path(folder, "plot.png"))
-    plt.close("all")
-
-
-if __name__ == "__main__":
-    options, targets, ratios = harness.parser(__doc__), harness.Targets(), []
-    options.set_defaults(repeats=2)
-    arguments = options.parse_args()
-    plt.switch_backend("agg")
-    warnings.simplefilter("ignore", ConvergenceWarning)  # the fits are cut short on purpose
-    harness.print_heading("plot", "rows x columns, k", "ours, s", "script, s", "speed-up")
-    for name in arguments.only or SHAPES:
-        for title, ours, script in drawings(make_case(*SHAPES[name])):
-            contenders = {"ours": partial(save, ours), "script": partial(save, script)}
-            seconds = harness.race(contenders, arguments.repeats)[0]
-            ratios.append(seconds["script"] / seconds["ours"])
-            shape = "{:,} x {}, {}".format(*SHAPES[name])
-            harness.print_row(title, shape, *seconds.values(), ratios[-1])
-    targets.at_least("speed-up, geometric mean", harness.geometric_mean(ratios), 2)
-    targets.at_least("speed-up, least", min(ratios), 1)
-    targets.finish()
