@@ -13,6 +13,7 @@ from kmeans_xp._io.table import ArrayTable, Table, split_indices
 from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.plan import Plan
+from kmeans_xp._runtime.sparse import SparseValues
 
 R = TypeVar("R")
 
@@ -30,7 +31,9 @@ class LocalRows(Rows):
         self.n_rows, self.n_features = table.shape
         self.dtype, self.weighted = getattr(plan.xp, options.dtype), weights is not None
         self._weights = weights
-        self._row_bytes = self.n_features * np.dtype(options.dtype).itemsize
+        if isinstance(table, ArrayTable) and isinstance(table.values, SparseValues):
+            self.sparse = table.values
+        self._row_bytes = self.values_per_row * np.dtype(options.dtype).itemsize
         self._fits = options.many_passes and self.n_rows * self._row_bytes <= plan.budget // 2
         same_memory = table.home == plan.device or (table.home.on_host and plan.device.on_host)
         unchanged = table.dtype == options.dtype and options.scaling is None

@@ -9,6 +9,7 @@ from kmeans_xp._blocks.checks import Findings
 from kmeans_xp._runtime.arrays import Array, HostArray
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.plan import Plan
+from kmeans_xp._runtime.sparse import SparseValues
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -32,6 +33,17 @@ class Rows(ABC):
     weighted: bool
     edges: list[int]
     """Where blocks start, and the last one ends."""
+    sparse: SparseValues | None = None
+    """All the rows, if they are sparse. They are then one block."""
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.sparse is not None
+
+    @property
+    def values_per_row(self) -> int:
+        """Those that are stored, on average."""
+        return self.n_features if self.sparse is None else self.sparse.values_per_row
 
     @abstractmethod
     def update(

@@ -14,6 +14,7 @@ from kmeans_xp._blocks.columns import column_means
 from kmeans_xp._blocks.open import open_rows
 from kmeans_xp._blocks.options import BlockOptions, Scaling
 from kmeans_xp._blocks.rows import PerBlock, Rows
+from kmeans_xp._blocks.sparse import check_sparse_options
 from kmeans_xp._io.table import Table
 from kmeans_xp._kernels.portable.magnitude import blank_rows
 from kmeans_xp._runtime.arrays import Array
@@ -51,6 +52,7 @@ def open_surveyed(
     dtype: str | None = None,
 ) -> Survey:
     """Open the rows for many passes. With `missing`, they may hold NaN."""
+    check_sparse_options(table, metric, scaling is not None)
     dtype = dtype or (table.dtype if scaling is None else plan.device.wide_name)
     options = BlockOptions(
         dtype, scaling, metric.unit, many_passes=True, allows_nan=missing, allows_zero_rows=True

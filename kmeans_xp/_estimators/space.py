@@ -10,6 +10,7 @@ from kmeans_xp._blocks.checks import check_weights, examine, safe_range
 from kmeans_xp._blocks.open import open_rows, plan_for, plan_for_labels
 from kmeans_xp._blocks.options import BlockOptions, Logarithms, Scaling
 from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._blocks.sparse import check_sparse_options
 from kmeans_xp._blocks.survey import Survey, open_surveyed, warn_of_blank_rows
 from kmeans_xp._estimators.names import Names, check_columns
 from kmeans_xp._io.inputs import as_table, is_dask
@@ -18,7 +19,8 @@ from kmeans_xp._kernels.portable.assignment import UnmeasurableError, check_and_
 from kmeans_xp._kernels.portable.distances import distances
 from kmeans_xp._kernels.portable.magnitude import blank_rows
 from kmeans_xp._kernels.portable.sums import own_costs
-from kmeans_xp._runtime.arrays import Array, ArrayDevice
+from kmeans_xp._kernels.sparse.points import in_rows
+from kmeans_xp._runtime.arrays import HOST, Array, ArrayDevice
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric, find_metric
 from kmeans_xp._runtime.plan import Plan, usable_device
@@ -94,6 +96,8 @@ class Space:
     def to_centers(self, plan: Plan, points: Array, dtype: str) -> Array:
         """The reverse of `to_points`, as a result for the user."""
         centers = points if self.scaling is None else self.scaling.undo(plan.device, points)
+        if plan.device is HOST:  # For sparse rows they are laid out by column.
+            centers = in_rows(plan, centers)
         return plan.home.put(centers, getattr(plan.home.xp, dtype))
 
     @contextmanager
@@ -157,6 +161,7 @@ class Space:
     def _as_table(self, X: Any, centers: Array) -> Table:
         table = as_table(X, columns=self.names)
         check_columns(table, self.names, centers.shape[1], self.owner)
+        check_sparse_options(table, self.metric, self.scaling is not None)
         return table
 
     def _float_name(self, plan: Plan, table: Table, centers: Array) -> str:

@@ -13,6 +13,7 @@ from kmeans_xp._blocks.columns import column_means
 from kmeans_xp._blocks.open import plan_for
 from kmeans_xp._blocks.rows import PerBlock, Rows
 from kmeans_xp._blocks.scaling import choose_scaling
+from kmeans_xp._blocks.sparse import check_sparse_options
 from kmeans_xp._blocks.survey import Survey, mask_blank, open_surveyed, warn_of_blank_rows
 from kmeans_xp._estimators.refit import follow_start
 from kmeans_xp._estimators.space import Space
@@ -117,6 +118,7 @@ def open_training(
     check_enough_rows(table.shape[0], n_clusters)
     weights = check_weights(sample_weight, table.shape[0])
     scale, log_units = follow_start(init, metric, scale, table.shape[1])
+    check_sparse_options(table, metric, scale is not None)
     with plan_for(table, max(n_clusters, n_points), device, n_calls) as plan:
         scaling = None if scale is None else choose_scaling(plan, table, weights, scale, log_units)
         seen = open_surveyed(plan, table, metric, weights, missing=skips_nan, scaling=scaling)

@@ -1,11 +1,14 @@
-"""Chooses the version of a primitive that runs: its portable definition, or a compiled twin."""
+"""Chooses the version of a primitive that runs, by the plan's kernels and the kind of block."""
 
 from collections.abc import Callable, Mapping
 from functools import cache, wraps
 from importlib import import_module
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
+from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.plan import Plan
+from kmeans_xp._runtime.sparse import SparseValues
+from kmeans_xp._runtime.threads import LOADING
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -17,7 +20,8 @@ Twins: TypeAlias = Mapping[Callable[..., Any], Callable[..., Any]]
 @cache
 def twins_of(kernels: str) -> Twins:
     """The registry in a folder of `_kernels`. It is imported late, since it loads the compiler."""
-    twins: Twins = import_module(f"kmeans_xp._kernels.{kernels}.twins").TWINS
+    with LOADING:
+        twins: Twins = import_module(f"kmeans_xp._kernels.{kernels}.twins").TWINS
     return twins
 
 
@@ -31,25 +35,35 @@ def twins_for_missing(kernels: str) -> Twins:
 def primitive(portable: Callable[Concatenate[Plan, P], R]) -> Callable[Concatenate[Plan, P], R]:
     """Mark a portable definition, which runs unless the plan's kernels register a twin for it.
 
+    Where the first argument holds sparse rows, its stand-in from `_kernels/sparse` runs instead.
     The definition itself stays reachable as `__wrapped__`.
     """
 
     @wraps(portable)
-    def dispatch(plan: Plan, /, *arguments: Any, **options: Any) -> R:
+    def dispatch(plan: Plan, rows: Any, /, *arguments: Any, **options: Any) -> R:
         twin: Callable[..., R] | None = None
-        if plan.kernels is not None:
-            twin = _registry(plan.kernels, arguments).get(dispatch)
-        if twin is None:
-            return portable(plan, *arguments, **options)
-        plan.twins_run.add(portable.__name__)
-        return twin(plan, *arguments, **options)
+        if type(rows.values if type(rows) is Block else rows) is SparseValues:
+            twin = twins_of("sparse")[dispatch]
+        elif plan.kernels is not None:
+            twin = _registry(plan.kernels, (rows, *arguments)).get(dispatch)
+            if twin is not None:
+                plan.twins_run.add(portable.__name__)
+        return (twin or portable)(plan, rows, *arguments, **options)
 
     return dispatch
 
 
+class OfSparseRows:
+    """Marks an argument that takes a primitive to its twin in `_kernels/numba/sparse`."""
+
+    __slots__ = ()
+
+
 def _registry(kernels: str, arguments: tuple[Any, ...]) -> Twins:
     for argument in arguments:
-        if getattr(argument, "missing", False):
+        if isinstance(argument, OfSparseRows):
+            return twins_of("numba.sparse")
+        if kernels != "numba" and getattr(argument, "missing", False):
             return twins_for_missing(kernels)
     return twins_of(kernels)
 
@@ -66,7 +80,7 @@ def host_primitive(
 
     @wraps(portable)
     def dispatch(plan: Plan, /, *arguments: Any, **options: Any) -> R:
-        if plan.kernels is None:
+        if plan.kernels is None or not plan.may_compile:
             return portable(plan, *arguments, **options)
         plan.twins_run.add(portable.__name__)
         twin: Callable[..., R] = twins_of(f"numba.{folder}")[dispatch]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray
+from kmeans_xp._runtime.sparse import SparseValues
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class Metric:
         return points / xp.where(lengths == 0, 1.0, lengths)
 
     def as_centers(self, device: ArrayDevice, rows: Array) -> Array:
-        """Rows as centres: embedded, and with no missing cell."""
-        xp = device.xp
+        """Rows as centres: dense, embedded, and with no missing cell."""
+        xp, rows = device.xp, rows.dense() if isinstance(rows, SparseValues) else rows
         if self.missing:
             return xp.where(xp.isnan(rows), device.put(self.column_means, rows.dtype), rows)
         return self.embed(xp, rows)

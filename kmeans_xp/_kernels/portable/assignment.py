@@ -89,6 +89,7 @@ def assign_rows(
     return Assignment(labels), changes
 
 
+@primitive
 def relabelled(
     plan: Plan, block: Block, metric: Metric, anchors: Array, before: Array | None, after: Array
 ) -> Changes:

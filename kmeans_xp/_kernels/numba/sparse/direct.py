@@ -1,0 +1,191 @@
+"""The twins of `sum_squares`, `direct_costs` and `sum_offsets`, which lose no digits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeans_xp._kernels.numba.arguments import (
+    Doubles,
+    DoubleTable,
+    Int32s,
+    Int64s,
+    Table,
+)
+from kmeans_xp._kernels.numba.compiler import Kernel, compiled, inlined
+from kmeans_xp._kernels.numba.launch import run_parts, take_part
+from kmeans_xp._kernels.numba.scalars import at, lesser, pointer, row_of
+from kmeans_xp._kernels.numba.sparse.rows import (
+    VALUE_WORK,
+    Compressed,
+    compressed,
+    row_scale,
+    rows_per_part,
+)
+from kmeans_xp._kernels.numba.spin_pool import enter_kernel
+from kmeans_xp._kernels.sparse.costs import NO_REST
+from kmeans_xp._kernels.sparse.points import LongSums, Points, scales_for
+from kmeans_xp._kernels.sparse.sums import Moves
+from kmeans_xp._runtime.arrays import HostArray
+from kmeans_xp._runtime.metric import Metric
+from kmeans_xp._runtime.plan import Plan
+from kmeans_xp._runtime.sparse import SparseValues
+
+# Points are summed side by side over this many columns, which stay in cache in either layout.
+_STRIP = 256
+
+
+@inlined
+def _add_long(high: float, low: float, term: float) -> tuple[float, float]:
+    """Knuth's two-sum: what the addition rounds away goes to `low`."""
+    total = high + term
+    added = total - high
+    return total, low + ((high - (total - added)) + (term - added))
+
+
+def sum_squares(plan: Plan, points: HostArray) -> LongSums:
+    high, low = np.zeros((2, len(points)))
+    part_points = max(8, len(points) // 16 * 8)
+    kernel = compiled(_build_squares, points.dtype)
+    run_parts(plan, kernel, len(points), part_points, 32 * points.shape[1], points, high, low)
+    total = high + low
+    return LongSums(total, low - (total - high))
+
+
+def _build_squares() -> Kernel:
+    def squares(queue: Int64s, points: Table, highs: Doubles, lows: Doubles) -> None:
+        enter_kernel(queue)
+        while True:
+            part, start, stop = take_part(queue)
+            if part < 0:
+                return
+            for first in range(0, points.shape[1], _STRIP):
+                for point in range(start, stop):
+                    high, low = highs[point], lows[point]
+                    for column in range(first, lesser(first + _STRIP, points.shape[1])):
+                        value = np.float64(points[point, column])
+                        high, low = _add_long(high, low, value * value)
+                    pointer(highs)[point], pointer(lows)[point] = high, low
+
+    return squares
+
+
+class _Pairs(NamedTuple):
+    rows: Int64s
+    clusters: Int32s
+    costs: Doubles
+
+
+class _Lengths(NamedTuple):
+    high: Doubles
+    low: Doubles
+    scales: Doubles
+
+
+def direct_costs(
+    plan: Plan,
+    values: SparseValues,
+    metric: Metric,
+    points: Points,
+    rows: HostArray,
+    clusters: HostArray,
+) -> HostArray:
+    pairs = _Pairs(np.ascontiguousarray(rows), clusters.astype(np.int32), np.empty(len(rows)))
+    lengths = _Lengths(*points.long_squares, scales_for(metric, points.long_squares.high))
+    is_wide = points.values.dtype == np.float64
+    kernel = compiled(_build_wide_costs if is_wide else _build_costs, values.dtype)
+    table = points.values if is_wide else points.values.astype(values.dtype, copy=False)
+    work = 2 * VALUE_WORK * values.values_per_row
+    arguments = compressed(values, metric.unit), table, lengths, pairs
+    run_parts(plan, kernel, len(rows), rows_per_part(len(rows), work), work, *arguments)
+    costs: HostArray = pairs.costs
+    return costs
+
+
+def _build_wide_costs() -> Kernel:
+    """For float64 points, whatever the rows' type."""
+    kernel = _build_costs()
+    kernel.__name__, kernel.__annotations__["points"] = "wide_costs", DoubleTable
+    return kernel
+
+
+def _build_costs() -> Kernel:
+    def costs(
+        queue: Int64s, rows: Compressed, points: Table, lengths: _Lengths, pairs: _Pairs
+    ) -> None:
+        enter_kernel(queue)
+        data, columns = pointer(rows.data), pointer(rows.columns)
+        while True:
+            part, start, stop = take_part(queue)
+            if part < 0:
+                return
+            for pair in range(start, stop):
+                row, point = pairs.rows[pair], pairs.clusters[pair]
+                scale, point_scale = row_scale(rows, row), lengths.scales[point]
+                cost = high = low = 0.0
+                for place in range(rows.starts[row], rows.starts[row + 1]):
+                    met = np.float64(points[point, np.uint32(columns[place])])
+                    difference = data[place] * scale - met * point_scale
+                    cost += difference * difference
+                    high, low = _add_long(high, low, met * met)
+                rest = (lengths.high[point] - high) + (lengths.low[point] - low)
+                rest = rest if rest > NO_REST * lengths.high[point] else 0.0
+                pointer(pairs.costs)[pair] = cost + rest * point_scale * point_scale
+
+    return costs
+
+
+class _Members(NamedTuple):
+    """Moves, cluster after cluster."""
+
+    firsts: Int64s
+    rows: Int64s
+    shares: Doubles
+
+
+def sum_offsets(
+    plan: Plan,
+    values: SparseValues,
+    metric: Metric,
+    anchors: HostArray,
+    moves: Moves,
+    table: HostArray,
+) -> None:
+    n_clusters, n_features = anchors.shape
+    # NumPy sorts short integers by radix.
+    order = np.argsort(moves.clusters.astype(np.min_scalar_type(n_clusters)), stable=True)
+    firsts = np.append(0, np.bincount(moves.clusters, minlength=n_clusters).cumsum())
+    members = _Members(firsts, moves.rows[order], moves.shares[order])
+    work = 32 * n_features + VALUE_WORK * values.values_per_row * len(order) // n_clusters
+    room = np.zeros(plan.n_threads * n_features)
+    arguments = compressed(values, metric.unit), members, anchors, table, room
+    run_parts(plan, compiled(_build_offsets, values.dtype), n_clusters, 1, work, *arguments)
+
+
+def _build_offsets() -> Kernel:
+    def offsets(
+        queue: Int64s,
+        rows: Compressed,
+        members: _Members,
+        anchors: DoubleTable,
+        table: DoubleTable,
+        room: Doubles,
+    ) -> None:
+        having = at(pointer(room), enter_kernel(queue) * anchors.shape[1])
+        data, columns = pointer(rows.data), pointer(rows.columns)
+        while True:
+            part, cluster, _ = take_part(queue)
+            if part < 0:
+                return
+            sums, weight = row_of(table, cluster), 0.0
+            for move in range(members.firsts[cluster], members.firsts[cluster + 1]):
+                row, share = members.rows[move], members.shares[move]
+                scale, weight = row_scale(rows, row), weight + share
+                for place in range(rows.starts[row], rows.starts[row + 1]):
+                    column = np.uint32(columns[place])
+                    sums[column] += share * (data[place] * scale - anchors[cluster, column])
+                    having[column] += share
+            for each in range(anchors.shape[1]):
+                sums[each] += (having[each] - weight) * anchors[cluster, each]
+                having[each] = 0.0
+
+    return offsets

@@ -1,0 +1,120 @@
+"""Dense points, as sparse rows are measured against them."""
+
+from collections import deque
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeans_xp._runtime.arrays import HostArray
+from kmeans_xp._runtime.dispatch import host_primitive
+from kmeans_xp._runtime.memory import batches, floats
+from kmeans_xp._runtime.metric import Metric
+from kmeans_xp._runtime.plan import Plan
+from kmeans_xp._runtime.sparse import SparseValues
+
+
+class LongSums(NamedTuple):
+    """Sums to twice the digits of a float64, so that one can be taken from another."""
+
+    high: HostArray
+    low: HostArray
+
+
+class Points:
+    """`values` is (points, features), in any layout. It is never embedded; it has `scales`."""
+
+    def __init__(
+        self, plan: Plan, metric: Metric, values: HostArray, squares: HostArray | None = None
+    ) -> None:
+        self._plan, self.values = plan, values
+        self.raw_squares = self.long_squares.high if squares is None else squares
+        self.scales = scales_for(metric, self.raw_squares)
+        self.squares = embedded_squares(metric, self.raw_squares)
+
+    @cached_property
+    def long_squares(self) -> LongSums:
+        return sum_squares(self._plan, self.values)
+
+    @cached_property
+    def by_column(self) -> HostArray:
+        """(features, points), so that a stored value meets all the points in one run of memory."""
+        return in_rows(self._plan, self.values.T)
+
+    @cached_property
+    def stored(self) -> tuple[HostArray, HostArray, HostArray]:
+        """The point, column and float64 value of each cell that is not 0, in order."""
+        cells = np.divmod(np.flatnonzero(self.values != 0), self.values.shape[1])
+        return *cells, self.values[cells].astype(np.float64)
+
+
+def scales_for(metric: Metric, squares: HostArray) -> HostArray:
+    """What embeds vectors of these squared lengths. One of zeros stays where it is."""
+    if not metric.unit:
+        return np.ones(len(squares))
+    return np.asarray(1 / np.sqrt(np.where(squares > 0, squares, 1)))
+
+
+def embedded_squares(metric: Metric, squares: HostArray) -> HostArray:
+    return (squares > 0).astype(np.float64) if metric.unit else squares
+
+
+def in_rows(plan: Plan, table: HostArray) -> HostArray:
+    """`table`, laid out row after row. Copying it in tiles is several times quicker than whole."""
+    if table.flags.c_contiguous:
+        return table
+    if table.shape[0] < table.shape[1]:
+        copy = np.empty(table.shape, table.dtype)
+        source, target = table.T, copy.T
+    else:
+        source = table
+        target = copy = np.empty(table.shape, table.dtype)
+
+    def copy_tiles(some: slice) -> None:
+        for tile in batches(some.stop - some.start, 2**15 // source.shape[1] + 16):
+            target[some][tile] = source[some][tile]
+
+    deque(plan.chunks(copy_tiles, len(source), floats(source.shape[1])), maxlen=0)
+    return copy
+
+
+@host_primitive
+def sum_squares(plan: Plan, points: HostArray) -> LongSums:
+    """The squared length of each point."""
+
+    def of_chunk(some: slice) -> LongSums:
+        owners, columns = np.nonzero(points[some] != 0)
+        terms = np.square(points[some][owners, columns], dtype=np.float64)
+        return long_sums(terms, owners, some.stop - some.start)
+
+    parts = plan.chunks(of_chunk, len(points), floats(points.shape[1], copies=2))
+    return LongSums(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def long_sums(terms: HostArray, owners: HostArray, n_owners: int) -> LongSums:
+    """Of terms that are not negative.
+
+    Each is split at the last digit of its sum, so that the upper parts add up without rounding:
+    Rump, Ogita and Oishi, "Accurate floating-point summation", 2008.
+    """
+    bounds = np.ldexp(2.0, np.frexp(np.bincount(owners, terms, n_owners))[1])[owners]
+    upper = (terms + bounds) - bounds
+    high, low = (np.bincount(owners, part, n_owners) for part in (upper, terms - upper))
+    total = (high + low).astype(np.float64)
+    return LongSums(total, low - (total - high))
+
+
+@host_primitive
+def survey_rows(plan: Plan, values: SparseValues) -> bool:
+    """Fill in `values.squares`, and return whether some row stores a column twice."""
+
+    def of_chunk(rows: slice) -> bool:
+        chunk = values[rows, :]
+        with np.errstate(over="ignore"):
+            terms = np.square(chunk.data[chunk.stored], dtype=np.float64)
+        chunk.squares[:] = np.bincount(chunk.owners(), terms, chunk.shape[0])
+        matrix = chunk.matrix()
+        return not (matrix.has_canonical_format or matrix.tocsc().has_canonical_format)
+
+    row_bytes = floats(values.values_per_row, copies=4)
+    return any(list(plan.chunks(of_chunk, values.shape[0], row_bytes)))
