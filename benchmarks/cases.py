@@ -36,6 +36,12 @@ REAL_SETS = {
     "iris": 3,
 }
 
+# Hugging Face models, and what the name of each one's table of token vectors holds.
+TOKEN_TABLES = {
+    "distilgpt2": ("distilbert/distilgpt2", "wte"),
+    "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "word_embeddings"),
+}
+
 
 class Case(NamedTuple):
     name: str
@@ -74,6 +80,17 @@ def read_set(folder: Path, name: str) -> tuple[Any, Any]:
     label = "64" if name == "optdigits_train" else "label"
     truth = frame.pop(label).to_numpy() if label in frame else None
     return np.array(frame, dtype=np.float64, order="C"), truth
+
+
+def token_table(name: str) -> Any:
+    """Real embeddings, which are downloaded on first use."""
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+
+    model, word = TOKEN_TABLES[name]
+    with safe_open(hf_hub_download(model, "model.safetensors"), "np") as tensors:
+        names = tensors.keys()
+        return tensors.get_tensor(next(each for each in names if word in each))
 
 
 def cases(folder: Path | None, only: list[str]) -> Iterator[Case]:

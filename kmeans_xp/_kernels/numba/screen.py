@@ -119,9 +119,11 @@ def screen_rows(
 ) -> Findings:
     """Label the rows. `labels` are those of the pass before, and are overwritten."""
     (n_rows, n_features), n_clusters = values.shape, len(screen.points)
+    best, second = np.empty((2, n_rows if with_costs else 0), values.dtype)
     found = Findings(
         np.full(n_rows, -1, np.int32) if labels is None else labels,
-        *np.empty((2, n_rows if with_costs else 0), values.dtype),
+        best,
+        second,
         np.empty(n_rows, np.int32),
         np.zeros(2, np.int64),
     )
