@@ -5,8 +5,6 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from kmeans_xp._estimators.model_file import load_with_reading
-from kmeans_xp._estimators.model_format import save
 from kmeans_xp._io.sheet.roles import Request, Roles, lookup, read_with_roles
 from kmeans_xp._io.sheet.sheet import Sheet
 
@@ -34,11 +32,15 @@ class Saved:
 
     @classmethod
     def read(cls, path: Path) -> "Saved":
+        from kmeans_xp._estimators.model_file import load_with_reading  # `describe` needs none.
+
         model, reading = load_with_reading(path)
         reading["columns"] = reading.get("columns") or list(map(str, model.column_names_ or ()))
         return cls(model, *(reading.get(field.name, []) for field in fields(cls)[1:]))
 
     def write(self, path: Path) -> None:
+        from kmeans_xp._estimators.model_format import save
+
         save(self.model, path, {f.name: getattr(self, f.name) for f in fields(self)[1:]})
 
     def check_refit(self, ks: range | None) -> None:

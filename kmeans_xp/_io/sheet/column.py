@@ -11,6 +11,7 @@ from kmeans_xp._io.text import numbers
 from kmeans_xp._runtime.arrays import HostArray
 
 _FEW_TEXTS = 10
+_SAMPLE_CELLS = 500
 _DATE = re.compile(
     r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{4}-\d\d$|\d{1,2}:\d\d|\d{1,2}[- ][^\W\d]{3,9}[- ]\d{2,4}"
 )
@@ -45,6 +46,22 @@ class Column:
     @property
     def is_date(self) -> bool:
         return bool(self.first_text and _DATE.match(self.first_text.text.strip()))
+
+    def skim_text(self, cells: Any, first_row: int, na: Sequence[str]) -> bool:
+        """Tally many strings as text without parsing each, if a sample shows them to be."""
+        if self.decimal or len(cells) < 16 * _SAMPLE_CELLS:
+            return False
+        rows = np.append(
+            np.arange(_SAMPLE_CELLS),
+            np.arange(_SAMPLE_CELLS, len(cells), len(cells) // _SAMPLE_CELLS),
+        )
+        sample = cells.take(rows)
+        is_text = ~numbers.is_missing(sample, na)
+        if not (is_text[:_SAMPLE_CELLS].any() and numbers.has_no_number(sample)):
+            return False
+        self.tally_texts(first_row + rows[is_text], sample.filter(is_text).unique().to_pylist())
+        self.n_texts += round(float(is_text[_SAMPLE_CELLS:].mean()) * (len(cells) - len(rows)))
+        return True
 
     def learn_decimal(self, cells: Any, first_row: int) -> Cell | None:
         """Look for proof of the decimal mark. Without it, give the first cell that needs it."""

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from tqdm import tqdm
 
 from kmeans_xp._io.arrow import as_floats, as_text, holds_numbers
 from kmeans_xp._io.sheet.column import Cell, Column
@@ -61,13 +61,10 @@ class Sheet:
         """Read every row. `kept` are the columns whose `cells` will be wanted."""
         verbatim = {*(column.position for column in kept), *self.source.vectors}
         self._last_texts: dict[int, Any] = {}
-        hidden = None if progress else True  # None shows it only on a terminal.
-        with (
-            tqdm(desc="Reading", unit=" rows", delay=2, disable=hidden, leave=False) as bar,
-            closing(Workers(default_thread_count())) as workers,
-        ):
+        with closing(Workers(default_thread_count())) as workers:
             batches = (batch for batch in self.source.batches(verbatim) if batch.n_rows)
-            stored = spool(self._convert(batch, verbatim, workers, bar) for batch in batches)
+            shown = _with_progress(batches) if progress and sys.stderr.isatty() else batches
+            stored = spool(self._convert(batch, verbatim, workers) for batch in shown)
         if not stored:
             raise ValueError("the file has no rows.")
         self._cells = pa.Table.from_batches(stored)
@@ -98,7 +95,10 @@ class Sheet:
     def texts(self, column: Column) -> Any:
         """A kept column as strings, with null for a missing cell."""
         texts = as_text(self.cells(column).combine_chunks())
-        return texts.take(pa.array(np.arange(self.n_rows), mask=is_missing(texts, self.options.na)))
+        missing = is_missing(texts, self.options.na)
+        return (
+            texts.take(pa.array(np.arange(self.n_rows), mask=missing)) if missing.any() else texts
+        )
 
     def blocks(self, columns: Sequence[Column]) -> Iterator[HostArray]:
         """The values of `columns`, some rows at a time."""
@@ -124,7 +124,7 @@ class Sheet:
         marks = Counter(column.decimal for column in self.columns if column.decimal)
         return marks.most_common(1)[0][0] if marks else None
 
-    def _convert(self, batch: Batch, verbatim: set[int], workers: Workers, bar: Any) -> Any:
+    def _convert(self, batch: Batch, verbatim: set[int], workers: Workers) -> Any:
         """A batch for the spool: the kept cells, and all the numbers, column after column."""
         width = len(self.columns)
         dtype = np.float32 if len(self.source.single_precision) == width else np.float64
@@ -135,7 +135,6 @@ class Sheet:
             numbers[:] = batch.numbers
         self._blank_codes(numbers)
         self.n_rows += batch.n_rows
-        bar.update(batch.n_rows)
         flat = pa.FixedSizeListArray.from_arrays(numbers.ravel("F"), width)
         return pa.record_batch({"numbers": flat} | {str(j): batch.cells[j] for j in verbatim})
 
@@ -150,7 +149,12 @@ class Sheet:
                 self.columns[j].decimal = self.columns[j].decimal or self.source.typed_decimal
             else:
                 texts[j] = as_text(cells)
-        columns = [self.columns[j] for j in texts]
+        columns = []
+        for j, cells in texts.items():
+            if self.columns[j].skim_text(cells, self.n_rows, self.options.na):
+                numbers[:, j] = np.nan
+            else:
+                columns.append(self.columns[j])
         at_once = len(columns) if batch.n_rows >= _THREADS_FROM_ROWS else 1
 
         def learn(column: Column) -> Cell | None:
@@ -200,6 +204,15 @@ class Sheet:
         for column in (self.columns[j] for j in words):
             column.n_texts -= 1
             column.first_text = column.first_text if column.n_texts else None
+
+
+def _with_progress(batches: Iterator[Batch]) -> Iterator[Batch]:
+    from tqdm import tqdm
+
+    with tqdm(desc="Reading", unit=" rows", delay=2, leave=False) as bar:
+        for batch in batches:
+            yield batch
+            bar.update(batch.n_rows)
 
 
 def _loose(name: str) -> str:

@@ -71,8 +71,14 @@ def decimal_mark(cells: Cells) -> tuple[str | None, int | None]:
 
 def is_missing(cells: Cells, na: Sequence[str]) -> NDArray[np.bool_]:
     """Which cells are null, blank, a usual word for "missing", or one of `na`."""
-    words = pa.array([*MISSING, *(word.strip().lower() for word in na), None], pa.string())
-    return as_mask(pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), words))
+    words = [*MISSING, *(word.strip().lower() for word in na)]
+    lower = pc.ascii_lower if "".join(words).isascii() else pc.utf8_lower
+    listed = pa.array([*words, None], pa.string())
+    return as_mask(pc.is_in(lower(pc.utf8_trim_whitespace(cells)), listed))
+
+
+def has_no_number(cells: Cells) -> bool:
+    return not any(pc.match_substring_regex(_tidy(cells), _PATTERNS[m]).true_count for m in ".,")
 
 
 def parse(
