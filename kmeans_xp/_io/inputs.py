@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kmeans_xp._io.sparse import SparseTable, is_scipy_sparse
 from kmeans_xp._io.table import ArrayTable, Table
 from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray, is_array, without_gradient
 
@@ -43,8 +44,13 @@ def _recognise(data: Any, name: str) -> Table:
             series.names = None
             return series
         check_two_dimensions(data, name)
+        if is_scipy_sparse(data._meta):
+            raise TypeError(f"{name} has sparse chunks. Compute it, or make its chunks dense.")
         return DaskTable(data, name, _recognise(data._meta, name) if is_array(data) else None)
     _refuse_lookalikes(data, name)
+    if is_scipy_sparse(data):
+        check_two_dimensions(data, name)
+        return SparseTable(data, name)
     refuse_sparse(data, name)
     if not isinstance(data, list | tuple) and not is_array(data):
         from kmeans_xp._io.frames import frame_table
@@ -84,9 +90,12 @@ def is_dask(data: Any) -> bool:
 
 
 def refuse_sparse(data: Any, name: str) -> None:
-    scipy = sys.modules.get("scipy.sparse")
-    if (scipy and scipy.issparse(data)) or getattr(data, "is_sparse", False) is True:
-        raise TypeError(f"{name} is sparse, and only dense data is supported. Make it dense first.")
+    library = type(data).__module__
+    if getattr(data, "is_sparse", False) is True or library.startswith("cupyx.scipy.sparse"):
+        raise TypeError(
+            f"{name} is a sparse array of {library.partition('.')[0]}. Sparse input must be one of "
+            "SciPy's matrices or arrays, so convert it to one, or make it dense."
+        )
 
 
 def as_real_array(data: Any, name: str) -> Array:

@@ -9,7 +9,6 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 
@@ -138,7 +137,6 @@ BAD_TABLES = [
     (lambda: X[:, :0], r"0 feature\(s\)"),
     (lambda: X + 1j, "Complex"),
     (lambda: X.astype("datetime64[s]"), "real numbers"),
-    (lambda: scipy.sparse.csr_array(X), "sparse"),
 ]
 
 
