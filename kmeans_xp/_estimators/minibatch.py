@@ -150,8 +150,11 @@ class MiniBatchKMeans(Model):
         Parameters
         ----------
         X : table of shape (n_samples, n_features)
-        y : ignored
-        sample_weight : array of shape (n_samples,), optional
+            The rows.
+        y : any, default=None
+            Ignored.
+        sample_weight : array of shape (n_samples,), default=None
+            A row of weight w counts as w copies of it, and one of weight 0 as none.
         """
         metric, random = self._check_parameters(), as_generator(self.random_state)
         n_starts = count_starts(self.init, self.n_init, random_starts=3)
@@ -190,8 +193,11 @@ class MiniBatchKMeans(Model):
         Parameters
         ----------
         X : table of shape (n_samples, n_features)
-        y : ignored
-        sample_weight : array of shape (n_samples,), optional
+            The rows.
+        y : any, default=None
+            Ignored.
+        sample_weight : array of shape (n_samples,), default=None
+            A row of weight w counts as w copies of it, and one of weight 0 as none.
         """
         if not self.__sklearn_is_fitted__():
             metric, random = self._check_parameters(), as_generator(self.random_state)

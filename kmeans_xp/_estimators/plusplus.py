@@ -24,20 +24,29 @@ def kmeans_plusplus(
     Parameters
     ----------
     X : table of shape (n_samples, n_features)
+        The rows to pick from.
     n_clusters : int
-    sample_weight : array of shape (n_samples,), optional
-    x_squared_norms : array of shape (n_samples,), optional
+        How many to pick.
+    sample_weight : array of shape (n_samples,), default=None
+        A row of weight w is drawn as often as w copies of it would be.
+    x_squared_norms : array of shape (n_samples,), default=None
         Accepted for scikit-learn's sake. Distances never use it.
-    random_state : int, Generator, RandomState or None
-    n_local_trials : int, optional
+    random_state : int, Generator, RandomState or None, default=None
+        What the rows are drawn from. None follows `numpy.random.seed`.
+    n_local_trials : int, default=None
         Candidates tried for each centre: 2 + log(n_clusters) by default, 1 for plain k-means++.
-    metric : {"euclidean", "manhattan", "cosine"}
+    metric : {"euclidean", "manhattan", "cosine"}, default="euclidean"
+        The cost in proportion to which rows are drawn.
 
     Returns
     -------
     centers : array of shape (n_clusters, n_features)
     indices : array of shape (n_clusters,)
         The rows of `X` that were picked.
+
+    References
+    ----------
+    Arthur and Vassilvitskii, "k-means++: the advantages of careful seeding", SODA 2007.
 
     Examples
     --------

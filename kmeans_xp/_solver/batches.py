@@ -7,6 +7,7 @@ import numpy as np
 from kmeans_xp._blocks.local import LocalRows
 from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import floats, how_many
 from kmeans_xp._solver.sampling import Sampler, piece_for, total_weight
 
 
@@ -28,7 +29,9 @@ class Draws:
         rows = self.rows
         while size >= rows.n_rows:
             yield rows
-        affordable = rows.plan.budget // (32 * rows.n_features + 256)
+        affordable = how_many(
+            rows.plan.budget, floats(int(rows.values_per_row), copies=4) + floats(32)
+        )
         count = size * max(1, min(affordable, max(16 * size, rows.n_rows // 64)) // size)
         while True:
             block = self._block(count)

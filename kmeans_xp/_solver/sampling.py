@@ -15,14 +15,17 @@ from kmeans_xp._blocks.rows import PerBlock, Rows
 from kmeans_xp._kernels.portable.distances import PIECE, piece_sums
 from kmeans_xp._runtime.arrays import Array, HostArray, to_host
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import batches, floats, how_many
 from kmeans_xp._runtime.plan import Plan
 
 _BELOW_ONE = 1 - 2.0**-50
+_PATTERN = 2**14
 
 
 class Sampler:
-    def __init__(self, rows: Rows, piece: int = PIECE) -> None:
-        self._rows, self.piece = rows, piece
+    def __init__(self, rows: Rows, piece: int = PIECE, row_bytes: int = 0) -> None:
+        """`row_bytes` is what it takes to work out a row's mass, if that is not kept."""
+        self._rows, self.piece, self._row_bytes = rows, piece, row_bytes
 
     @cached_property
     def _edges(self) -> HostArray:
@@ -41,8 +44,8 @@ class Sampler:
         pieces = running[:-1].searchsorted(targets, side="right")
         within = 1 - (running[pieces] - targets) / piece_masses[pieces]
         # The pieces are fetched in batches, to bound the memory that they take.
-        batch = max(16, self._rows.plan.budget // (256 * self.piece))
-        parts = [slice(first, first + batch) for first in range(0, len(pieces), batch)]
+        each = self.piece * (floats(32) + self._row_bytes)
+        parts = batches(len(pieces), how_many(self._rows.plan.budget, each))
         return np.concatenate([self._within(pieces[p], within[p], masses_of) for p in parts])
 
     def _within(
@@ -112,3 +115,17 @@ def _weights(taken: HostArray, piece: int, plan: Plan, block: Block) -> tuple[Ar
 def stratified(count: int, random: np.random.Generator) -> HostArray:
     """A number from each of `count` equal parts of [0, 1), so that draws spread along the table."""
     return (np.arange(count) + random.random(count)) / count
+
+
+def spread_rows(n_rows: int, count: int, random: np.random.Generator) -> HostArray:
+    """`count` row numbers or a few more, spread evenly along the table at random.
+
+    One pattern is laid over each stretch of the table, at a shift of its own, because drawing a
+    million numbers one by one takes longer than a GPU needs for twenty Lloyd steps.
+    """
+    n_stretches = -(-count // _PATTERN)
+    length, per_stretch = n_rows // n_stretches, -(-count // n_stretches)
+    leeway = 0 if n_stretches == 1 else length // per_stretch // 2
+    pattern = (stratified(per_stretch, random) * (length - leeway)).astype(np.int64)
+    starts = np.arange(n_stretches) * n_rows // n_stretches
+    return np.add.outer(starts + random.integers(leeway + 1, size=n_stretches), pattern).ravel()

@@ -117,11 +117,11 @@ class Merger:
     def __init__(self, rows: Rows, metric: Metric, clusters: Clusters) -> None:
         self._rows, self._metric = rows, metric
         self.clusters = clusters
-        self._neighbours = self._nearest_others(np.arange(len(clusters.weights)))
+        self.neighbours = self._nearest_others(np.arange(len(clusters.weights)))
 
     def cheapest(self) -> Merges:
         """Each cluster with its nearest neighbour, by rising loss. No pair comes twice."""
-        neighbours, numbers = self._neighbours, np.arange(len(self._neighbours))
+        neighbours, numbers = self.neighbours, np.arange(len(self.neighbours))
         ones = numbers[(neighbours[neighbours] != numbers) | (numbers < neighbours)]
         merges = Merges.between(self.clusters, self._metric, ones, neighbours[ones])
         order = merges.losses.argsort(stable=True)
@@ -180,9 +180,9 @@ class Merger:
     def _renew_neighbours(self, kept: HostArray, moved: HostArray) -> None:
         is_changed = ~kept
         is_changed[moved] = True
-        stale = np.flatnonzero((is_changed | is_changed[self._neighbours])[kept])
-        self._neighbours = kept.cumsum()[self._neighbours[kept]] - 1
-        self._neighbours[stale] = self._nearest_others(stale)
+        stale = np.flatnonzero((is_changed | is_changed[self.neighbours])[kept])
+        self.neighbours = kept.cumsum()[self.neighbours[kept]] - 1
+        self.neighbours[stale] = self._nearest_others(stale)
 
     def _nearest_others(self, numbers: HostArray) -> HostArray:
         plan = self._rows.plan

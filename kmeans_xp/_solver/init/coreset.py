@@ -14,8 +14,9 @@ from kmeans_xp._runtime.arrays import Array, HostArray, to_host
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
+from kmeans_xp._solver.init import tuning
 from kmeans_xp._solver.init.breathing import nearest_costs
-from kmeans_xp._solver.sampling import Sampler, piece_for, stratified, total_weight
+from kmeans_xp._solver.sampling import Sampler, piece_for, spread_rows, stratified, total_weight
 
 
 class _Round(NamedTuple):
@@ -39,15 +40,19 @@ class CoresetSampler:
         self._first = self._by_weight(size)
         self._rounds: list[_Round] = []
 
-    def draw_by_cost(self, centers: Array, count: int) -> float:
-        """Measure every row, add `count` rows to all later samples, and return the inertia."""
+    def draw_by_cost(self, centers: Array, usual_cost: float, count: int) -> float:
+        """Measure every row, add `count` rows to all later samples, and return the inertia.
+
+        As in a split, rows that cost far more than usual are likelier still.
+        """
         rows, piece = self._rows, piece_for(self._rows.n_rows, count)
-        masses, sums = rows.update(partial(_weighted_costs, self._metric, centers, piece))
-        sums = [to_host(block_sums) for block_sums in sums]
+        far_cost = tuning.FAR * usual_cost
+        masses, found = rows.update(partial(_masses, self._metric, centers, far_cost, piece))
+        sums = [to_host(block_sums) for block_sums, _ in found]
         if total := sum(float(block_sums.sum()) for block_sums in sums):
             drawn = Sampler(rows, piece).draw_kept(masses, sums, stratified(count, self._random))
             self._rounds.append(_Round(masses, total, drawn))
-        return float(self._metric.objective(total))
+        return float(self._metric.objective(sum(cost for _, cost in found)))
 
     def sample(self, size: int = 0) -> Block:
         """The rows drawn so far, and more by weight up to `size`.
@@ -56,25 +61,30 @@ class CoresetSampler:
         """
         rows, device = self._rows, self._rows.plan.device
         n_more = max(0, size - len(self._first))
-        more = [self._by_weight(n_more)] if n_more else []
-        numbers = np.concatenate([self._first, *(each.drawn for each in self._rounds), *more])
-        numbers.sort(stable=True)  # Rows are quicker to fetch in order. The runs only need merging.
+        by_weight = [self._first, self._by_weight(n_more)] if n_more else [self._first]
+        numbers = np.concatenate([*by_weight, *(each.drawn for each in self._rounds)])
         values, weights, *_ = rows.take(numbers)
         weights = device.full(len(numbers), 1, device.wide) if weights is None else weights
-        expected = weights * ((len(self._first) + n_more) / self._weight)
+        expected = weights * (sum(map(len, by_weight)) / self._weight)
         for masses, total, drawn in self._rounds:
             expected += device.put(rows.pick(masses, numbers), device.wide) / total * len(drawn)
         return Block(values, weights / expected)
 
     def _by_weight(self, count: int) -> HostArray:
-        sampler = Sampler(self._rows, piece_for(self._rows.n_rows, count))
+        rows = self._rows
+        if not rows.weighted:
+            return spread_rows(rows.n_rows, count, self._random)
+        sampler = Sampler(rows, piece_for(rows.n_rows, count))
         return sampler.draw_by_weight(stratified(count, self._random))
 
 
-def _weighted_costs(
-    metric: Metric, centers: Array, piece: int, plan: Plan, block: Block
-) -> tuple[Array, Array]:
-    _, masses = nearest_costs(plan, block.values, metric, centers)
-    if block.weights is not None:
-        masses = plan.device.put(masses, block.weights.dtype) * block.weights
-    return masses, piece_sums(plan, masses, piece)
+def _masses(
+    metric: Metric, centers: Array, far_cost: float, piece: int, plan: Plan, block: Block
+) -> tuple[Array, tuple[Array, float]]:
+    """What the rows are drawn by, its sums by piece, and the block's cost."""
+    xp, wide = plan.xp, plan.device.wide
+    costs = plan.device.put(nearest_costs(plan, block.values, metric, centers)[1], wide)
+    weighted = costs if block.weights is None else costs * block.weights
+    cost = float(xp.sum(weighted))
+    masses = xp.where(costs > far_cost, weighted, weighted / tuning.FAR_BOOST)
+    return masses, (piece_sums(plan, masses, piece), cost)

@@ -41,7 +41,7 @@ def quick_search(
     breather, optimum, coreset = first_optimum(model, objective, size, random)
     optimum = breather.explore(optimum, model.step(rows.n_rows) + n_clusters // 2 * model.step(0))
     centers = rows.plan.device.put(optimum.clusters.centers, rows.dtype)
-    larger = min(rows.n_rows // 4, model.affordable_size())
+    larger = model.largest_size()
     if coreset is None or larger < 2 * size:
         return Partition.around(breather.rows, objective.metric, centers)
     sample = LocalRows.of_block(rows.plan, coreset.sample(larger))
@@ -60,23 +60,35 @@ def first_optimum(
 ) -> FirstOptimum:
     """Give every separate group a centre, working on a sample of about `size` rows."""
     rows, n_clusters, plan = model.rows, model.n_clusters, model.rows.plan
-    if size >= rows.n_rows:
-        breather = Breather(plan, rows.take(np.arange(rows.n_rows)), objective, random)
-        optimum = breather.settle(breather.seed(n_clusters).centers, tuning.FIRST_STEPS)
-        return FirstOptimum(breather, breather.repair(optimum), None)
-    coreset = CoresetSampler(rows, objective.metric, size, random)
-    centers, weights, _ = Breather(plan, coreset.sample(), objective, random).seed(n_clusters)
-    least_weight = min(tuning.LEAST_SUPPORT * weights.sum() / size, weights.max())
-    trusted = centers[weights >= least_weight]
+    seeding_size = min(size, model.seeding_size())
+    if seeding_size == rows.n_rows:
+        breather = Breather(plan, _all_of(rows), objective, random)
+        return FirstOptimum(breather, breather.repaired(breather.seed(n_clusters)), None)
+    coreset = CoresetSampler(rows, objective.metric, seeding_size, random)
+    breather = Breather(plan, coreset.sample(), objective, random)
+    seeds = breather.seed(n_clusters)
+    if size == rows.n_rows:
+        breather = breather.on(_all_of(rows))
+        return FirstOptimum(breather, breather.repaired(seeds), None)
+    least_weight = tuning.LEAST_SUPPORT * seeds.weights.sum() / seeding_size
+    trusted = seeds.centers[seeds.weights >= min(least_weight, seeds.weights.max())]
     count = max(tuning.LEAST_BY_COST, tuning.BY_COST_PER_CENTER * n_clusters)
     for _ in range(4):
-        cost = coreset.draw_by_cost(plan.device.put(trusted, rows.dtype), count)
-        breather = Breather(plan, coreset.sample(), objective, random)
-        optimum = breather.repair(breather.settle(centers, tuning.FIRST_STEPS))
+        usual_cost = float(np.average(seeds.mean_costs, weights=seeds.weights))
+        cost = coreset.draw_by_cost(plan.device.put(trusted, rows.dtype), usual_cost, count)
+        breather = breather.on(coreset.sample(size))
+        optimum = breather.repaired(seeds)
         if optimum.cost * tuning.HIDING_FACTOR >= cost:
             break
-        centers = trusted = optimum.clusters.centers
+        seeds, trusted = optimum.clusters, optimum.clusters.centers
     return FirstOptimum(breather, optimum, coreset)
+
+
+def _all_of(rows: Rows) -> Block:
+    """The table as one block, which is not copied if it is one already."""
+    if isinstance(rows, LocalRows) and len(rows.edges) == 2:
+        return rows.map(lambda plan, block: block)[0]
+    return rows.take(np.arange(rows.n_rows))
 
 
 def finish(
@@ -86,7 +98,7 @@ def finish(
     rows, centers = model.rows, optimum.clusters.centers
     if model.n_clusters > 1 and rows.n_features == 1:
         centers = _cut_column(model, draw, objective, optimum)
-    elif model.n_clusters > 1 and draw is not None:
+    elif model.n_clusters > 1 and draw is not None and not optimum.is_crisp:
         return _refine(model, draw, objective, optimum)
     return rows.plan.device.put(centers, rows.dtype)
 
@@ -97,7 +109,7 @@ def _cut_column(
     rows, metric, size = model.rows, objective.metric, model.affordable_size()
     centers = np.sort(optimum.clusters.centers[:, 0])
     if objective.descends and not metric.unit and optimum.cost > 0:
-        block = draw(size) if draw and rows.n_rows > size else rows.take(np.arange(rows.n_rows))
+        block = draw(size) if draw and rows.n_rows > size else _all_of(rows)
         column = wide_on_host(metric.as_centers(rows.plan.device, block.values))[:, 0]
         weights = None if block.weights is None else wide_on_host(block.weights)
         centers = best_intervals(column, weights, metric, centers, optimum.cost)
@@ -110,23 +122,25 @@ def _refine(
     """Settle the centres on ever larger samples, up to a quarter of the rows or all of them."""
     rows, n_clusters = model.rows, model.n_clusters
     centers = rows.plan.device.put(optimum.clusters.centers, rows.dtype)
-    size, affordable = model.first_size(), model.affordable_size()
-    largest, creeping = min(rows.n_rows // 4, affordable), False
+    size, largest, creeping = model.first_size(), model.largest_size(), False
     steps, tol = tuning.REFINING_STEPS, tuning.REFINING_TOL
+
+    def settled(sample: Rows, steps: int, tol: float) -> tuple[Array, bool]:
+        run = lloyd_with_momentum(sample, objective, centers, steps, tol)
+        return last_centers(run, objective), run.n_iter >= tuning.CREEPING_STEPS
+
     while 2 * size < largest and (creeping or size < tuning.AMPLE_PER_CENTER * n_clusters):
-        size = min(tuning.GROWTH * size, largest)
+        size = largest if model.on_gpu else min(tuning.GROWTH * size, largest)
         # Where the centres creep along a plateau, a larger sample shows a gentler slope.
         finer = min(tol, 0.1 * n_clusters / size) if creeping else tol
-        sample = LocalRows.of_block(rows.plan, draw(size))
-        run = lloyd_with_momentum(sample, objective, centers, steps, finer)
-        centers, creeping = last_centers(run, objective), run.n_iter >= tuning.CREEPING_STEPS
+        centers, creeping = settled(LocalRows.of_block(rows.plan, draw(size)), steps, finer)
+    if model.on_gpu:
+        most = tuning.GPU_STEPS + int(tuning.GPU_REFINING / model.step(rows.n_rows))
+        return settled(rows, most, tol / 10)[0]
     most = tuning.CREEPING_BUDGETS * rows.plan.budget // (rows.n_rows * model.row_bytes)
-    if creeping and largest == affordable and most >= 2 * tuning.CREEPING_STEPS:
-        run = lloyd_with_momentum(rows, objective, centers, min(most, 2 * steps), tol / 40)
-        return last_centers(run, objective)
+    if creeping and largest == model.affordable_size() and most >= 2 * tuning.CREEPING_STEPS:
+        return settled(rows, min(most, 2 * steps), tol / 40)[0]
     # A sample's optimum is not the table's if it has few rows per centre and column.
-    if size < 8 * n_clusters * rows.n_features and optimum.n_steps > 2:
-        return last_centers(
-            lloyd_with_momentum(rows, objective, centers, steps, tol / 2), objective
-        )
+    if size < 8 * n_clusters * rows.n_features:
+        return settled(rows, steps, tol / 2)[0]
     return centers

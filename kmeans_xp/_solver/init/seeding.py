@@ -10,6 +10,7 @@ from kmeans_xp._blocks.rows import PerBlock, Rows
 from kmeans_xp._kernels.portable.distances import trial_costs
 from kmeans_xp._runtime.arrays import Array, HostArray, to_host
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import floats
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.sampling import Sampler, distinct_rows
@@ -42,7 +43,7 @@ def plusplus(
     candidate's costs by piece, the following candidates can be drawn before the next pass.
     """
     n_trials = n_trials or 2 + int(math.log(n_clusters))
-    sampler = Sampler(rows)
+    sampler = Sampler(rows, row_bytes=floats(int(rows.values_per_row), copies=2))
     chosen = [int(sampler.draw_by_weight(random.random(1))[0])]
     candidates = np.empty(0, np.int64)
     closest: tuple[PerBlock[Array], ...] = ()

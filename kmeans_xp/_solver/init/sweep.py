@@ -31,8 +31,7 @@ def search_each(
     found: dict[int, Optimum] = {}
     for k in reversed(ks):
         if found:
-            start = breather.merged(optimum.clusters, k)
-            optimum = breather.repair(breather.settle(start.centers, tuning.FIRST_STEPS))
+            optimum = breather.repaired(breather.merged(optimum.clusters, k))
         effort = CostModel(rows, k).effort() * tuning.SWEEP_SHARE
         found[k] = optimum = breather.explore(optimum, breather.spent + effort)
     for below, k in pairwise(ks):

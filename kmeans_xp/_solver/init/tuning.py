@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._runtime.memory import floats, how_many
 
 # Seeds
 
@@ -29,6 +30,10 @@ ABSORBED_SHARE = 0.25
 
 # Breathing
 
+CHANCE_ROWS = 1
+"""With many columns, a swap may gain the cost of this many rows without finding any group."""
+REPAIR_STEPS = 2
+"""Separate groups settle at once, and on anything else the steps would be taken again later."""
 LEAST_PROMISE = 1e-3
 """Swaps that promise this share of the inertia are made even when no effort is left."""
 LEAST_GAIN = 1e-3
@@ -41,22 +46,30 @@ SHALLOW = 5
 """Failures shrink a breath to this many centres. From then on its depth is drawn at random."""
 MOST_FAILURES = 12
 """Of shallow breaths. Later ones seldom gain."""
-FIRST_STEPS, STEPS_IN, STEPS_OUT = 10, 4, 6
+FIRST_STEPS, STEPS_IN, STEPS_OUT = 10, 3, 10
 """The most Lloyd steps after seeding, splitting and merging: enough to rank the outcomes."""
 BREATH_TOL = 5e-4
 """Half of `LEAST_GAIN`, since finer steps would not change the verdict."""
-OVERSHOOT = 0.2
+OVERSHOOT = 0.4
 """How far past its target a centre is moved, as a share of its step. More makes centres swing."""
+GAIN_NOISE = 0.5
+"""The spread of the log of a random factor on each gain, so that other clusters get their turn."""
+SHAKE = 0.6
+"""How far a shake moves each centre, as a share of its cluster's radius."""
 SWEEP_SHARE = 0.5
 """A start from a neighbouring k needs only this share of a lone search's effort."""
 
 # Samples
 
-LEAST_BY_COST, BY_COST_PER_CENTER = 512, 8
+LEAST_SAMPLE, SEEDING_ROWS_PER_CENTER = 2048, 32
+"""Enough for the mean of a group to lie near its true one, and for a split to find its axis."""
+_LEAST_BYTES = 2**24
+"""`LEAST_SAMPLE` may pass a small budget, but by no more than this."""
+LEAST_BY_COST, BY_COST_PER_CENTER = 1024, 8
 """Rows drawn by cost. A group that holds 1% of the cost, or a cluster's worth, is then hit."""
 LEAST_SUPPORT = 4
 """A centre with fewer sampled rows may stand for outliers, whose weight the sample overrates."""
-HIDING_FACTOR = 4
+HIDING_FACTOR = 1.3
 """If repairs cut the cost by this factor, what they mended may have hidden more from the draws."""
 GROWTH = 6
 """From one refining sample to the next, so that all the smaller ones cost a fifth of the last."""
@@ -68,6 +81,21 @@ CREEPING_STEPS = 8
 """A run this long is creeping along a plateau, where momentum beats plain steps by far."""
 CREEPING_BUDGETS = 64
 """Creeping on all rows gains hundredths of a percent, so it may read only this many budgets."""
+GPU_STEPS, GPU_REFINING = 16, 5000
+"""A GPU ends on all rows, with this many steps and as many more as take this long."""
+DRAWING_SHARE = 3e-4
+"""The host's time to draw a row for a GPU, shared among the steps that are taken on it."""
+
+# Effort
+
+BASE_EFFORT = 2500
+"""What any search on a CPU may spend, times the root of k: too little for a user to notice."""
+TINY_EFFORT = 5
+"""Or times k squared and the root of the rows, if that is less."""
+SAMPLE_STEPS, EFFORT_STEPS = 120, 5
+"""A larger job may add the lesser of these many steps on the sample and on all rows."""
+GPU_EFFORT = 9000
+"""On a GPU, where a move costs fifteen steps, this and the steps on all rows are all."""
 
 # One column
 
@@ -78,28 +106,34 @@ CUT_REACHES = 1, 1 / 16
 
 
 class Speeds(NamedTuple):
-    """What work costs on a kind of device, in microseconds, and what the search may spend there."""
+    """What work costs on a kind of device, in microseconds, and how much of it to do there."""
 
     step: float
     """A Lloyd step, however few its rows."""
-    byte: float
-    """Reading a byte of the rows."""
+    cell: float
+    """Updating one value of a centre."""
+    column: float
+    """Reading one value of a row."""
     term: float
-    """One column of one row against one centre."""
-    least_width: int
-    """Narrower rows are no quicker."""
+    """One value of a row against one centre."""
+    padding: int
+    """Comparing a row with a centre costs as much as this many values more."""
     move: float
     """A split and a merge, however few their rows."""
-    base_effort: float
-    """What any search may spend, times the root of k."""
+    host_row: float
+    """Their bookkeeping for each row. It is done on the host, whatever the device."""
+    host_cell: float
+    """The same, for each value of each centre."""
+    rows_per_center: int
+    """The most to search on. On a GPU, steps on all rows are cheaper than the host's share."""
     most_rows: float
-    """In a sample. Its row numbers are drawn on the host."""
+    """In any sample, since its row numbers are drawn on the host."""
 
 
-CPU = Speeds(50, 5e-5, 1.2e-5, 10, 500, 2500, math.inf)
-GPU = Speeds(200, 5e-7, 1e-8, 25, 2500, 3000, 900_000)
-_HOST_ROW = 0.05
-"""The bookkeeping of a split, for each row. It is done on the host whatever the device."""
+CPU = Speeds(55, 5e-3, 6e-5, 7e-6, 8, 450, 0.035, 0.02, rows_per_center=128, most_rows=math.inf)
+GPU = Speeds(170, 1e-4, 1.2e-6, 4e-9, 48, 2500, 0.1, 0.1, rows_per_center=32, most_rows=900_000)
+_SPARSE_FACTOR = 8
+"""A stored value of a sparse row takes as long as this many of a dense one."""
 
 
 @dataclass(frozen=True)
@@ -110,37 +144,78 @@ class CostModel:
     n_clusters: int
 
     @property
+    def on_gpu(self) -> bool:
+        return not self.rows.plan.device.on_host
+
+    @property
     def speeds(self) -> Speeds:
-        return CPU if self.rows.plan.device.on_host else GPU
+        return GPU if self.on_gpu else CPU
 
     def step(self, n_rows: float) -> float:
-        speeds, width = self.speeds, self.rows.n_features
-        row = (4 * width + 100) * speeds.byte
-        row += self.n_clusters * max(width, speeds.least_width) * speeds.term
-        return speeds.step + n_rows * row
+        """A Lloyd step on this many of the rows."""
+        n_cells = self.n_clusters * self.rows.n_features
+        return self.speeds.step + n_cells * self.speeds.cell + n_rows * self._row
+
+    def run(self, n_rows: int, n_steps: int) -> float:
+        # The first assignment can skip no row, and has to sum them all.
+        return (n_steps + 2.5) * self.step(n_rows)
 
     def move(self, n_rows: int) -> float:
-        return self.speeds.move + n_rows * _HOST_ROW
+        speeds, n_cells = self.speeds, self.n_clusters * self.rows.n_features
+        return speeds.move + n_rows * speeds.host_row + n_cells * speeds.host_cell
+
+    @property
+    def _row(self) -> float:
+        speeds, width = self.speeds, self.rows.values_per_row
+        terms = width * (_SPARSE_FACTOR if self.rows.is_sparse else 1) + speeds.padding
+        compared = self.n_clusters * terms * speeds.term
+        return (width + 12) * speeds.column + compared
 
     def effort(self) -> float:
-        """What breaths taken on the off chance may cost: a fixed amount, and more for a big job."""
-        base, idle = self.speeds.base_effort * math.sqrt(self.n_clusters), self.step(0)
-        sampled, whole = self.step(self.first_size()), self.step(self.rows.n_rows)
-        return base + min(120 * (sampled - idle), max(4 * base, 5 * whole))
+        """What the search on the sample may cost. Only repairs go beyond it."""
+        whole = self.step(self.rows.n_rows)
+        if self.on_gpu:
+            return GPU_EFFORT + EFFORT_STEPS * whole
+        sampled = self.step(self.first_size()) - self.step(0)
+        base = BASE_EFFORT * math.sqrt(self.n_clusters)
+        # A user who fits tiny tables fits many, and their optima are easy to find.
+        base = min(base, TINY_EFFORT * self.n_clusters**2 * self.rows.n_rows**0.5)
+        return base + min(SAMPLE_STEPS * sampled, max(4 * base, EFFORT_STEPS * whole))
+
+    def seeding_size(self) -> int:
+        """The rows to draw seeds from. Groups that they miss are found by their cost later."""
+        return self._or_all(max(LEAST_SAMPLE, SEEDING_ROWS_PER_CENTER * self.n_clusters))
 
     def first_size(self) -> int:
         """The rows to search on: enough to tell a good optimum from a poor one."""
-        n_rows, affordable = self.rows.n_rows, self.affordable_size()
-        per_center = min(48 + 5 * self.rows.n_features, 128)
-        size = max(4096, per_center * self.n_clusters)
-        return n_rows if n_rows <= min(1.6 * size, affordable) else min(size, affordable)
+        per_center = min(48 + 5 * self.rows.n_features, self.speeds.rows_per_center)
+        # Rows are nearly free until they cost more than the fixed part of a step.
+        row = self._row + self.speeds.host_row / 20 * self.on_gpu
+        free = min(1.5 * self.speeds.step / row, 2000 * self.n_clusters)
+        return self._or_all(int(max(2 * LEAST_SAMPLE, per_center * self.n_clusters, free)))
+
+    def largest_size(self) -> int:
+        """The sample on which a step, with its share of the draw, costs a quarter of one on all."""
+        if not self.on_gpu:
+            return min(self.rows.n_rows // 4, self.affordable_size())
+        spare = self.step(self.rows.n_rows) / 4 - self.step(0)
+        return int(min(spare / (self._row + DRAWING_SHARE), self.affordable_size()))
 
     def affordable_size(self) -> int:
         """The most sampled rows that the budget allows, unless that is too few to search on."""
         # While it is drawn, a sample exists up to three times over.
-        most = min(self.rows.plan.budget // (3 * self.row_bytes + 128), self.speeds.most_rows)
-        return max(int(most), 8 * self.n_clusters, 2048)
+        each = 3 * self.row_bytes + floats(16)
+        most = min(how_many(self.rows.plan.budget, each), self.speeds.most_rows)
+        least = min(LEAST_SAMPLE, how_many(_LEAST_BYTES, each))
+        return int(max(most, least, 8 * self.n_clusters))
+
+    def _or_all(self, size: int) -> int:
+        """`size` within the budget; or all the rows, if sampling them would save little."""
+        n_rows, affordable = self.rows.n_rows, self.affordable_size()
+        return n_rows if n_rows <= min(1.6 * size, affordable) else min(size, affordable)
 
     @property
     def row_bytes(self) -> int:
-        return int(self.rows.n_features * self.rows.plan.xp.finfo(self.rows.dtype).bits // 8)
+        rows = self.rows
+        index_bytes = 4 if rows.is_sparse else 0
+        return int(rows.values_per_row * (rows.plan.xp.finfo(rows.dtype).bits // 8 + index_bytes))
