@@ -6,7 +6,9 @@ from kmeans_xp._blocks.device import DeviceRows
 from kmeans_xp._blocks.local import LocalRows
 from kmeans_xp._blocks.options import BlockOptions
 from kmeans_xp._blocks.rows import Rows
+from kmeans_xp._blocks.sparse import in_memory, usable_for, working_width
 from kmeans_xp._io.inputs import is_dask
+from kmeans_xp._io.sparse import SparseTable
 from kmeans_xp._io.table import Table
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.plan import TINY_WORK, Plan, make_plan, pass_work
@@ -25,20 +27,23 @@ def plan_for(table: Table, n_points: int, device: str | None = None, n_calls: in
 
     In a stream, `n_calls` counts the like calls so far, which together may be worth a kernel.
     """
-    work = pass_work(*table.shape, n_points)
-    return make_plan(table.home, max(work, min(n_calls * work, TINY_WORK)), device)
+    work = pass_work(table.shape[0], working_width(table), n_points)
+    work = max(work, min(n_calls * work, TINY_WORK))
+    return make_plan(table.home, work, usable_for(table, device))
 
 
 def plan_for_labels(table: Table, n_clusters: int, device: str | None = None) -> Plan:
     """The plan for `predict`. A small request never waits for a compiler."""
-    work = pass_work(*table.shape, n_clusters)
+    work = pass_work(table.shape[0], working_width(table), n_clusters)
     is_small = work < (_FEW_ROWS_WORK if table.shape[0] <= _FEW_ROWS else _SMALL_WORK)
-    return make_plan(table.home, work, device, may_compile=not is_small)
+    return make_plan(table.home, work, usable_for(table, device), may_compile=not is_small)
 
 
 def open_rows(
     plan: Plan, table: Table, options: BlockOptions, weights: Array | None = None
 ) -> Rows:
+    if isinstance(table, SparseTable):
+        table = in_memory(plan, table, options)
     if is_dask(getattr(table, "values", None)):
         from kmeans_xp._blocks.dask_rows import DaskRows
 
