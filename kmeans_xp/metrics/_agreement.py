@@ -81,7 +81,12 @@ def purity(truth: Any, labels: Any) -> float:
 
 
 def clustering_error(truth: Any, labels: Any) -> float:
-    """The share of rows that differ from their cluster's most frequent class: 1 - `purity`."""
+    """The share of rows that differ from their cluster's most frequent class: 1 - `purity`.
+
+    Parameters
+    ----------
+    truth, labels : n_samples labels of any type
+    """
     return 1 - purity(truth, labels)
 
 
@@ -91,6 +96,10 @@ def adjusted_rand_score(truth: Any, labels: Any) -> float:
     Parameters
     ----------
     truth, labels : n_samples labels of any type
+
+    References
+    ----------
+    Hubert and Arabie, "Comparing partitions", 1985.
 
     Examples
     --------

@@ -44,8 +44,12 @@ def silhouette_score(
 
     Parameters
     ----------
-    X, labels, metric, sample_weight, missing
-        As in `silhouette_samples`.
+    X : table of shape (n_samples, n_features)
+    labels : n_samples labels of any type, or a fitted model
+    metric : {"euclidean", "manhattan", "cosine"}, default=None
+    sample_weight : array of shape (n_samples,), default=None
+    missing : {"raise", "ignore"}, default="raise"
+        These are as in `silhouette_samples`.
     sample_size : int, default=None
         Measure only about this many rows, against each other. Every cluster is drawn from, however
         small. None is exact. `silhouette_estimate` is slower, and gives an interval.
@@ -88,8 +92,12 @@ def silhouette_estimate(
 
     Parameters
     ----------
-    X, labels, metric, sample_weight, missing
-        As in `silhouette_samples`.
+    X : table of shape (n_samples, n_features)
+    labels : n_samples labels of any type, or a fitted model
+    metric : {"euclidean", "manhattan", "cosine"}, default=None
+    sample_weight : array of shape (n_samples,), default=None
+    missing : {"raise", "ignore"}, default="raise"
+        These are as in `silhouette_samples`.
     sample_size : int, default=4000
         About how many rows to draw. Four times as many halve the interval. From half the rows
         on, the result is exact.

@@ -72,8 +72,11 @@ def davies_bouldin_score(
 
     Parameters
     ----------
-    X, labels, sample_weight, missing
-        As in `calinski_harabasz_score`.
+    X : table of shape (n_samples, n_features)
+    labels : n_samples labels of any type, or a fitted model
+    sample_weight : array of shape (n_samples,), default=None
+    missing : {"raise", "ignore"}, default="raise"
+        These are as in `calinski_harabasz_score`.
 
     References
     ----------

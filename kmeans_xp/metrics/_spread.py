@@ -73,8 +73,10 @@ def within_cluster_variation(
 
     Parameters
     ----------
-    X, labels, missing
-        As in `inertia`.
+    X : table of shape (n_samples, n_features)
+    labels : n_samples labels of any type, or a fitted model
+    missing : {"raise", "ignore"}, default="raise"
+        These are as in `inertia`.
     per_cluster : bool, default=False
         Return an array, in the order of the sorted labels, instead of its sum.
 
@@ -100,8 +102,11 @@ def distortion(
 
     Parameters
     ----------
-    X, metric, sample_weight, missing
-        As in `inertia`.
+    X : table of shape (n_samples, n_features)
+    metric : {"euclidean", "manhattan", "cosine"}, default=None
+    sample_weight : array of shape (n_samples,), default=None
+    missing : {"raise", "ignore"}, default="raise"
+        These are as in `inertia`.
     centers : table of shape (n_clusters, n_features), or a fitted model
 
     Examples

@@ -81,8 +81,11 @@ def boundaries(
 
     Parameters
     ----------
-    model, X, ax, max_points
-        As in `clusters`.
+    model : fitted KMeans or MiniBatchKMeans
+    X : table of shape (n_samples, n_features)
+    ax : matplotlib Axes, default=None
+    max_points : int, default=10_000
+        These are as in `clusters`.
     step : int, default=None
         A step of ``model.history_`` to draw in place of the final centres.
 
@@ -117,8 +120,10 @@ def step(
     Parameters
     ----------
     model : KMeans fitted with ``history=True``
-    X, ax, max_points
-        As in `clusters`.
+    X : table of shape (n_samples, n_features)
+    ax : matplotlib Axes, default=None
+    max_points : int, default=10_000
+        These are as in `clusters`.
     i : int
         0 is the start, 1 the first update, -1 the last.
 
@@ -146,8 +151,11 @@ def animate(
 
     Parameters
     ----------
-    model, X, ax, max_points
-        As in `step`.
+    model : KMeans fitted with ``history=True``
+    X : table of shape (n_samples, n_features)
+    ax : matplotlib Axes, default=None
+    max_points : int, default=3_000
+        These are as in `step`.
     interval : int, default=700
         Milliseconds for each frame.
     max_frames : int, default=40

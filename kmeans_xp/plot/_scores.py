@@ -136,9 +136,12 @@ def silhouette(
 
     Parameters
     ----------
-    X, labels, metric, missing
-        As in `kmeans_xp.metrics.silhouette_samples`. With a model for `labels`, rows are measured
-        as it measures them. As in the other plots, the model may also come first.
+    X : table of shape (n_samples, n_features)
+    labels : n_samples labels of any type, or a fitted model
+    metric : {"euclidean", "manhattan", "cosine"}, default=None
+    missing : {"raise", "ignore"}, default="raise"
+        These are as in `kmeans_xp.metrics.silhouette_samples`. Given a model, rows are measured as
+        it measures them. As in the other plots, the model may also come first.
     ax : matplotlib Axes, default=None
 
     Returns

@@ -22,7 +22,7 @@ class Choice(NamedTuple):
     shortlist: list[int]
     """The k that got votes, best first."""
     is_firm: bool
-    """Whether most votes agree, and the inertia bends there."""
+    """Whether most votes agree, the inertia bends there, and no other k comes close."""
     beyond: int
     """1 or -1 if most criteria go on improving above or below the range, and otherwise 0."""
 
@@ -54,7 +54,10 @@ def choose(
         return Choice(votes, [ks[-1] if beyond > 0 else ks[0]], False, beyond)
     shortlist = [k for k, _ in tally.most_common()]
     has_majority = 2 * tally[shortlist[0]] > tally.total()
-    is_firm = has_majority and not beyond and bend(inertias, shortlist[0]) >= _CLEAR_BEND
+    own, *others = (bend(inertias, k) for k in shortlist if k == shortlist[0] or tally[k] > 1)
+    # Groups within groups give a second k with several votes, and a bend of much the same size.
+    has_rival = any(other >= max(_CLEAR_BEND, own / 2) for other in others)
+    is_firm = has_majority and own >= _CLEAR_BEND and not (beyond or has_rival)
     return Choice(votes, shortlist, is_firm, beyond)
 
 

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pytest
 from sklearn import metrics as peer
 
-from kmeans_xp import config_context, metrics
+from kmeans_xp import KMeans, config_context, metrics
+from kmeans_xp.exceptions import BlankRowsWarning
 from tests import oracle
 
 BY_LABELS = [
@@ -380,3 +381,93 @@ def test_the_interval_holds(sizes, gap, n_wrong):
     ]
     assert np.mean([low <= exact <= high for _, low, high in trials]) >= 0.92
     assert np.mean([value for value, *_ in trials]) == pytest.approx(exact, abs=0.003)
+
+
+WEIGHTED = [
+    metrics.inertia,
+    metrics.silhouette_score,
+    metrics.calinski_harabasz_score,
+    metrics.davies_bouldin_score,
+]
+
+
+def test_a_model_is_scored_as_it_measures(backend, metric):
+    X = oracle.blobs(90, 3, 3) * [1, 100, 1e4]
+    model = KMeans(3, metric=metric, scale="standard", random_state=0).fit(backend.array(X))
+    scaled, labels = (X - X.mean(axis=0)) / X.std(axis=0), backend.host(model.labels_)
+    for function in BY_LABELS:
+        options = {"metric": metric} if "metric" in function.__kwdefaults__ else {}
+        expected = function(scaled, labels, **options)
+        assert function(backend.array(X), model) == pytest.approx(expected, rel=10 * backend.rtol())
+    expected = backend.host(model.transform(backend.array(X))).min(axis=1).mean()
+    assert metrics.distortion(backend.array(X), model) == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_model_where_it_does_not_belong():
+    model = KMeans(2).fit(SIX)
+    with pytest.raises(ValueError, match="the model measures euclidean"):
+        metrics.silhouette_score(SIX, model, metric="cosine")
+    with pytest.raises(TypeError, match="the table first"):
+        metrics.silhouette_score(model, SIX)
+    with pytest.raises(TypeError, match=r"table\['kind'\]"):
+        metrics.silhouette_score(SIX, "kind")
+
+
+def test_weights_count_as_copies(backend, metric):
+    X, labels = labelled(n_rows=80)
+    weights = np.random.default_rng(0).integers(4, size=80)
+    for function in WEIGHTED if metric == "euclidean" else WEIGHTED[:2]:
+        options = {"metric": metric} if metric != "euclidean" else {}
+        expected = function(X.repeat(weights, axis=0), labels.repeat(weights), **options)
+        found = score(backend, function, X, labels, sample_weight=weights, **options)
+        assert found == pytest.approx(expected, rel=10 * backend.rtol())
+
+
+@pytest.mark.parametrize("function", WEIGHTED[1:])
+def test_equal_shares_are_no_weights(function):
+    X, labels = labelled()
+    assert function(X, labels, sample_weight=1 / len(X)) == pytest.approx(function(X, labels))
+
+
+@pytest.mark.parametrize(("metric", "power"), [("euclidean", 2), ("manhattan", 1)])
+def test_silhouettes_with_gaps_use_the_shared_columns(backend, metric, power):
+    X, labels = labelled(n_rows=90)
+    X[:, 1:][np.random.default_rng(0).random((90, 5)) < 0.3] = np.nan
+    pairs = (6 * np.nanmean(np.abs(X[:, None] - X) ** power, axis=2)) ** (1 / power)
+    expected = peer.silhouette_samples(pairs, labels, metric="precomputed")
+    X, labels = np.vstack([X, [np.nan] * 6]), np.append(labels, -1)
+    with pytest.warns(BlankRowsWarning):
+        found = score(
+            backend, metrics.silhouette_samples, X, labels, metric=metric, missing="ignore"
+        )
+    np.testing.assert_allclose(backend.host(found), [*expected, np.nan], atol=100 * backend.rtol())
+
+
+def test_linear_scores_leave_out_gaps(backend):
+    X, labels = labelled()
+    X[::3, 2] = X[labels == 0, 4] = np.nan
+    means = pd.DataFrame(X).groupby(labels).transform("mean").to_numpy()
+    within = np.nansum((X - means) ** 2)
+    between = np.nansum((X - np.nanmean(X, axis=0)) ** 2) - within
+    found = [score(backend, each, X, labels, missing="ignore") for each in WEIGHTED[::2]]
+    assert found == pytest.approx([within, between / within * 295 / 4], rel=backend.rtol())
+
+
+def test_a_sample_size_as_in_scikit_learn(backend):
+    X = np.append(np.linspace(0, 1, 998), [50, 51])[:, None]
+    for seed in range(3):
+        options = {"sample_size": 50, "random_state": seed}
+        found = score(backend, metrics.silhouette_score, X, np.repeat([0, 1], [998, 2]), **options)
+        assert found == pytest.approx(0.993, abs=0.003)
+    found = score(backend, metrics.silhouette_score, SIX, HALVES, sample_size=500)
+    assert found == pytest.approx(0.865657, abs=1e-6)
+
+
+def test_a_weighted_estimate_covers_the_exact_score():
+    X, labels = labelled(n_rows=600, n_features=2)
+    weights = np.exp(X[:, 0]) * np.where(labels == 0, 1e-3, 1)
+    exact = metrics.silhouette_score(X, labels, sample_weight=weights)
+    estimate = partial(metrics.silhouette_estimate, sample_size=150, sample_weight=weights)
+    trials = [estimate(X, labels, random_state=seed) for seed in range(30)]
+    assert sum(low <= exact <= high for _, low, high in trials) >= 27
+    assert np.mean([value for value, *_ in trials]) == pytest.approx(exact, abs=0.01)

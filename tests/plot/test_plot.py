@@ -1,4 +1,6 @@
+from dataclasses import replace
 from importlib import import_module
+from itertools import pairwise
 
 import matplotlib
 import numpy as np
@@ -11,7 +13,7 @@ from sklearn.metrics import adjusted_rand_score, silhouette_samples
 matplotlib.use("agg")
 import matplotlib.pyplot as plt
 
-from kmeans_xp import KMeans, choose_k, plot
+from kmeans_xp import KMeans, choose_k, metrics, plot
 from kmeans_xp._runtime.arrays import to_host
 
 
@@ -210,3 +212,37 @@ def test_a_wide_heat_map_shows_the_features_that_differ():
     X[:, [7, 50]] += 3 * blobs()
     ax = plot.centers(KMeans(3).fit(X), max_features=2)
     assert [tick.get_text() for tick in ax.get_yticklabels()] == ["column 7", "column 50"]
+
+
+def test_outliers_do_not_squeeze_the_rest():
+    X = np.vstack([blobs(4, 300), [[1e5, 0, 0, 0], [0, -1e4, 1e6, 0]]])
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    ax = plot.clusters(KMeans(5, random_state=0).fit(frame), frame)
+    spans = np.ptp(points(ax).get_offsets()[:300], axis=0)
+    assert np.all(spans > 0.3 * np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1))
+    assert "2 far rows" in ax.get_title()
+    assert all(ax.viewLim.contains(*text.get_position()) for text in ax.texts)
+    leader = frame.columns[np.abs(PCA(1).fit(X[:300]).components_).argmax()]
+    assert ax.get_xlabel().startswith(f"more {leader}")
+
+
+def test_a_model_is_drawn_as_it_measures():
+    X = np.exp(blobs()) * [1, 1e4]
+    X[::9, 0] = np.nan
+    model = KMeans(3, scale="log", missing="ignore", random_state=0).fit(X)
+    ax = plot.clusters(model, X)
+    assert ax.get_xscale() == "symlog"
+    assert_coloured_by(ax, model.labels_)
+    for ax in plot.silhouette(X, model), plot.silhouette(model, X):
+        assert ax.lines[-1].get_xdata()[0] == pytest.approx(metrics.silhouette_score(X, model))
+
+
+def test_the_ticks_of_a_narrow_sweep_do_not_collide():
+    sweep = choose_k(blobs(), range(2, 5), random_state=0)
+    for ks in np.array([2, 9, 16]), np.array([98, 105, 112]):
+        ax = plt.figure(figsize=(2.5, 2)).gca()
+        plot.sweep(replace(sweep, best_k=ks[1], scores=sweep.scores | {"k": ks}, votes={}), ax=ax)
+        ax.figure.draw_without_rendering()
+        boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+        assert len(boxes) > 2
+        assert all(left.x1 + 3 < right.x0 for left, right in pairwise(boxes))

@@ -7,7 +7,7 @@ from sklearn import datasets as bundled
 from sklearn import metrics as peer
 
 from kmeans_xp import KMeans, choose_k, config_context, metrics
-from kmeans_xp.exceptions import EmptyClusterWarning
+from kmeans_xp.exceptions import BlankRowsWarning, EmptyClusterWarning
 from kmeans_xp.selection import _scores
 from kmeans_xp.selection._votes import choose, elbow
 from tests import oracle
@@ -92,6 +92,14 @@ def test_a_criterion_that_only_improves_does_not_vote():
     assert list(choice.votes.values()) == [6, None, 3, None, None]
     past = voted(calinski_harabasz=99, silhouette=99, bic=99, davies_bouldin=99)
     assert (past.shortlist, past.beyond, past.is_firm) == ([6], 1, False)
+
+
+def test_two_good_answers_are_not_clear():
+    ks, inertias = np.arange(2, 7), {1: 250, 2: 137, 3: 56, 4: 42, 5: 39, 6: 36}
+    three, four = -abs(ks - 3.0), abs(ks - 4.0)
+    scores = {"calinski_harabasz": three, "silhouette": three, "davies_bouldin": -three}
+    choice = choose({"k": ks, "bic": four, **scores}, inertias | {7: 35}, [2, 3, 4, 5], True)
+    assert (choice.shortlist, choice.is_firm) == ([3, 4], False)
 
 
 def test_many_clusters_of_unequal_size():
@@ -255,3 +263,68 @@ def test_verbose_shows_one_bar(capsys):
 def test_bad_arguments(options, error, message):
     with pytest.raises(error, match=message):
         choose_k(groups([30, 20]), **options)
+
+
+def test_too_long_a_range_is_refused_at_once():
+    with pytest.raises(ValueError, match="over 1,000 numbers of clusters"):
+        choose_k(np.zeros((200_000, 1)), range(2, 100_001))
+
+
+def test_size_limits_are_refused():
+    with pytest.raises(ValueError, match="Size limits suit only one k"):
+        choose_k(groups([30, 20]), size_max=30)
+
+
+def test_with_no_range_it_widens_to_many_groups(metric):
+    centers = 5 * np.random.default_rng(0).normal(size=(32, 12))
+    X = centers.repeat(25, axis=0) + np.random.default_rng(1).normal(size=(800, 12))
+    sweep = choose_k(X, metric=metric, random_state=0)
+    assert (sweep.best_k, sweep.clear, sweep.shortlist) == (32, True, [32])
+
+
+@pytest.mark.parametrize("kind", ["uniform", "lognormal", "poisson"])
+def test_noise_is_unclear_and_does_not_run_away(kind):
+    X = getattr(np.random.default_rng(0), kind)(size=(1500, 2))
+    sweep = choose_k(X, random_state=0)
+    assert (sweep.clear, list(sweep.models)) == (False, list(range(2, 11)))
+    assert sweep.shortlist[0] == sweep.best_k
+    assert "The choice is unclear" in str(sweep)
+
+
+def test_a_peak_at_the_end_votes_and_a_slope_does_not():
+    X = groups([30] * 5)
+    assert choose_k(X, range(2, 6), random_state=0).clear
+    short = choose_k(X, range(2, 5), random_state=0)
+    assert (short.best_k, short.clear, set(short.votes.values())) == (4, False, {None})
+
+
+def test_with_no_range_few_distinct_rows_end_it_quietly():
+    sweep = choose_k([[1.0], [2], [7]] * 9, scale="standard", random_state=0)
+    assert (list(sweep.models), sweep.best_k) == ([2, 3], 3)
+    assert choose_k([[4.0]] * 5).best_k == 1
+
+
+def test_weights_count_as_copies(backend):
+    X = groups([30, 20, 25, 9])
+    weights = np.random.default_rng(0).integers(1, 4, size=84) * (np.arange(84) < 75)
+    sweep = choose_k(backend.array(X), [2, 3], sample_weight=weights, random_state=0)
+    copies = choose_k(X.repeat(weights, axis=0), [2, 3], random_state=0)
+    assert (sweep.best_k, sweep.clear) == (3, True)
+    for name in sweep.scores.keys() - {"smallest_cluster"}:
+        assert sweep.scores[name][1] == pytest.approx(copies.scores[name][1], rel=backend.rtol())
+
+
+def test_gaps_and_blank_rows(backend):
+    X = oracle.with_gaps(groups([30, 20, 25], 9) @ np.random.default_rng(0).normal(size=(9, 9)))
+    X[4] = np.nan
+    with pytest.warns(BlankRowsWarning) as caught:
+        sweep = choose_k(backend.array(X), [2, 3, 4], missing="ignore", random_state=0)
+    assert (len(caught), sweep.best_k, sweep.clear) == (1, 3, True)
+    expected = metrics.silhouette_score(backend.array(X), sweep.model)
+    assert sweep.scores["silhouette"][1] == pytest.approx(expected, rel=1e-4)
+
+
+def test_gaps_do_not_make_a_cloud_look_clustered():
+    X = np.random.default_rng(0).normal(size=(2000, 2))
+    X[:400, 0] = X[400:800, 1] = np.nan
+    assert not choose_k(X, range(2, 7), missing="ignore", silhouette=None, random_state=0).clustered
