@@ -11,10 +11,13 @@ from typing import Any, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
+from kmeans_xp._runtime.sparse import SparseValues
+
 Array: TypeAlias = Any
 """An array of any library that follows the Array API standard."""
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
+_ON_HOST: Any = np.ndarray, np.generic, SparseValues
 _CUPY_NAMESPACE = "kmeans_xp._runtime.cupy_namespace"
 
 
@@ -49,7 +52,7 @@ class ArrayDevice:
 
     @staticmethod
     def of(array: Array) -> "ArrayDevice":
-        if isinstance(array, (np.ndarray, np.generic)):
+        if isinstance(array, _ON_HOST):
             return HOST
         if compat.is_cupy_array(array):
             return _cupy_device(array.device.id)
@@ -119,7 +122,7 @@ class ArrayDevice:
     def put(self, array: Array, dtype: Any = None) -> Array:
         """Return `array` on this device, copying only where that is needed."""
         if self is HOST:
-            array = array if isinstance(array, (np.ndarray, np.generic)) else to_host(array)
+            array = array if isinstance(array, _ON_HOST) else to_host(array)
             return array if dtype is None or array.dtype == dtype else array.astype(dtype)
         if not is_array(array):
             return self._upload(to_host(array), dtype)
@@ -160,7 +163,7 @@ class ArrayDevice:
 
     def is_ready(self, array: Array, dtype: Any, by_rows: bool) -> bool:
         """Whether primitives can take `array` as it is; with `by_rows`, at their best speed."""
-        if array.dtype != dtype or self is not HOST:
+        if array.dtype != dtype or self is not HOST or isinstance(array, SparseValues):
             return bool(array.dtype == dtype)
         return bool(array.flags.aligned and (array.flags.c_contiguous or not by_rows))
 
@@ -194,6 +197,8 @@ class ArrayDevice:
         """`xp.take` along the first axis, for indices from any device."""
         indices = self.put(indices)
         if self is HOST:
+            if isinstance(array, SparseValues):
+                return array.take(indices)
             # numpy.take would first copy the whole of any other array.
             return array.take(indices, axis=0) if array.flags.c_contiguous else array[indices]
         with self.active():

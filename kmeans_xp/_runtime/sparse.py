@@ -71,6 +71,11 @@ class SparseValues:
         data, columns = self.data[self.stored].astype(dtype), self.columns[self.stored]
         return replace(self, data=data, columns=columns, starts=self.starts - self.starts[0])
 
+    def with_columns(self, columns: Vector, n_features: int) -> "SparseValues":
+        """The same stored values, in other columns."""
+        data, starts = self.data[self.stored], self.starts - self.starts[0]
+        return replace(self, data=data, columns=columns, starts=starts, n_features=n_features)
+
     def owners(self) -> Vector:
         """The row of each stored value."""
         return np.repeat(np.arange(len(self.squares)), np.diff(self.starts))

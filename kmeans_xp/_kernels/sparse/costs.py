@@ -29,8 +29,9 @@ class Ranks(NamedTuple):
 @host_primitive
 def product_costs(plan: Plan, values: SparseValues, metric: Metric, points: Points) -> HostArray:
     """The (rows, points) costs, as |row|^2 + |point|^2 - 2 row . point."""
+    values, by_column = points.facing(values)
     data = values.data[values.stored].astype(np.float64, copy=False)
-    costs: HostArray = values.matrix(data) @ points.by_column
+    costs: HostArray = values.matrix(data) @ by_column
     costs *= -2 * points.scales
     costs *= scales_for(metric, values.squares)[:, None]
     costs += points.squares
@@ -41,9 +42,8 @@ def product_costs(plan: Plan, values: SparseValues, metric: Metric, points: Poin
 @host_primitive
 def product_ranks(plan: Plan, values: SparseValues, metric: Metric, points: Points) -> Ranks:
     """The two least `product_costs` of each row."""
-    wide = Points(
-        plan, metric, points.by_column.astype(np.float64, copy=False).T, points.raw_squares
-    )
+    values, by_column = points.facing(values)
+    wide = Points(plan, metric, by_column.astype(np.float64, copy=False).T, points.raw_squares)
 
     def of_chunk(rows: slice) -> Ranks:
         costs = product_costs(plan, values[rows, :], metric, wide)

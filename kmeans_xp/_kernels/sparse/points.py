@@ -13,6 +13,9 @@ from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._runtime.sparse import SparseValues
 
+# Fetching scattered columns of the points takes this many times as long as copying adjacent ones.
+_GATHER_COST = 4
+
 
 class LongSums(NamedTuple):
     """Sums to twice the digits of a float64, so that one can be taken from another."""
@@ -27,10 +30,21 @@ class Points:
     def __init__(
         self, plan: Plan, metric: Metric, values: HostArray, squares: HostArray | None = None
     ) -> None:
-        self._plan, self.values = plan, values
-        self.raw_squares = self.long_squares.high if squares is None else squares
-        self.scales = scales_for(metric, self.raw_squares)
-        self.squares = embedded_squares(metric, self.raw_squares)
+        self._plan, self._metric, self.values = plan, metric, values
+        if squares is not None:
+            self.raw_squares = squares
+
+    @cached_property
+    def raw_squares(self) -> HostArray:
+        return np.asarray(np.einsum("ij,ij->i", self.values, self.values, dtype=np.float64))
+
+    @cached_property
+    def scales(self) -> HostArray:
+        return scales_for(self._metric, self.raw_squares)
+
+    @cached_property
+    def squares(self) -> HostArray:
+        return embedded_squares(self._metric, self.raw_squares)
 
     @cached_property
     def long_squares(self) -> LongSums:
@@ -40,6 +54,15 @@ class Points:
     def by_column(self) -> HostArray:
         """(features, points), so that a stored value meets all the points in one run of memory."""
         return in_rows(self._plan, self.values.T)
+
+    def facing(self, rows: SparseValues) -> tuple[SparseValues, HostArray]:
+        """`rows` and `by_column`; or, for a few rows, both cut down to the columns in use."""
+        used = rows.columns[rows.stored]
+        is_ready = "by_column" in vars(self) or self.values.flags.f_contiguous
+        if is_ready or _GATHER_COST * len(used) > rows.n_features:
+            return rows, self.by_column
+        renumbered = rows.with_columns(np.arange(len(used), dtype=np.int32), len(used))
+        return renumbered, np.ascontiguousarray(self.values.T[used])
 
     @cached_property
     def stored(self) -> tuple[HostArray, HostArray, HostArray]:

@@ -1,8 +1,9 @@
 """What stands in for each primitive when its rows are sparse."""
 
 from kmeans_xp._kernels.portable import assignment, distances, magnitude
+from kmeans_xp._kernels.portable.silhouette import euclidean_sums
 from kmeans_xp._kernels.portable.sums import cluster_stats, own_costs
-from kmeans_xp._kernels.sparse import costs, labels, sums
+from kmeans_xp._kernels.sparse import costs, labels, silhouette, sums
 from kmeans_xp._runtime.dispatch import Twins
 
 TWINS: Twins = {
@@ -16,6 +17,7 @@ TWINS: Twins = {
     magnitude.blank_rows: labels.blank_rows,
     magnitude.largest_magnitude: labels.largest_magnitude,
     magnitude.observed_extent: labels.observed_extent,
+    euclidean_sums: silhouette.euclidean_sums,
     cluster_stats: sums.cluster_stats,
     own_costs: costs.own_costs,
 }

@@ -66,11 +66,12 @@ def _launch(
     plan: Plan, values: SparseValues, metric: Metric, points: Points, found: _Found
 ) -> None:
     n_rows, n_points = values.shape[0], len(points.values)
+    values, by_column = points.facing(values)
     is_wider = points.values.itemsize > values.itemsize
     values = values.astype(points.values.dtype) if is_wider else values
     slopes, squares = np.zeros(n_points + DOUBLES), np.full(n_points + DOUBLES, np.inf)
     slopes[:n_points], squares[:n_points] = -2 * points.scales, points.squares
-    by_column = points.by_column.astype(values.dtype, copy=False).ravel()
+    by_column = by_column.astype(values.dtype, copy=False).ravel()
     row_work = values.values_per_row * (VALUE_WORK + 4 * n_points)
     arguments = (
         compressed(values, metric.unit),

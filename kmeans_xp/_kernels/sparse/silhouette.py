@@ -1,0 +1,58 @@
+"""The sums of distances behind silhouettes, between sparse rows."""
+
+from importlib import import_module
+
+import numpy as np
+
+from kmeans_xp._kernels.sparse.costs import accurate_costs, row_batches
+from kmeans_xp._kernels.sparse.points import Points
+from kmeans_xp._runtime.arrays import HostArray
+from kmeans_xp._runtime.memory import batches, floats, how_many
+from kmeans_xp._runtime.metric import EUCLIDEAN
+from kmeans_xp._runtime.plan import Plan
+from kmeans_xp._runtime.sparse import SparseValues
+
+# Targets made dense together. More would leave the cache, and fewer renumber columns too often.
+_TARGETS = 128
+
+
+def euclidean_sums(
+    plan: Plan,
+    values: SparseValues,
+    groups: HostArray,
+    n_groups: int,
+    targets: SparseValues | None,
+) -> HostArray:
+    """A few targets at a time become dense points, in only the columns that they use."""
+    targets = values if targets is None else targets
+    sums = np.zeros((targets.shape[0], n_groups))
+    affordable = how_many(plan.block_bytes, floats(_TARGETS * targets.values_per_row))
+    per_batch = min(_TARGETS, affordable)
+    cuts = row_batches(plan, values.shape[0], per_batch + values.values_per_row)
+    members = [_members(groups[rows], n_groups) for rows in cuts]
+    for some in batches(targets.shape[0], per_batch):
+        batch = targets[some, :]
+        used = np.unique(batch.columns[batch.stored])
+        # All other columns become one, in which every point is 0.
+        numbers = np.full(values.n_features, len(used), np.int32)
+        numbers[used] = np.arange(len(used))
+        dense = _renumbered(batch, numbers, len(used) + 1).dense()
+        points = Points(plan, EUCLIDEAN, dense)
+        for rows, marks in zip(cuts, members, strict=True):
+            chunk = _renumbered(values[rows, :], numbers, len(used) + 1)
+            costs = accurate_costs(plan, chunk, EUCLIDEAN, points)
+            sums[some] += (marks @ np.sqrt(costs, out=costs)).T
+    return sums
+
+
+def _members(groups: HostArray, n_groups: int) -> HostArray:
+    """The sparse (groups, rows) marks of who belongs where."""
+    rows, labellings = np.nonzero(groups >= 0)
+    cells, shape = (groups[rows, labellings], rows), (n_groups, len(groups))
+    marks: HostArray = import_module("scipy.sparse").csc_array((np.ones(len(rows)), cells), shape)
+    return marks
+
+
+def _renumbered(values: SparseValues, numbers: HostArray, n_features: int) -> SparseValues:
+    columns = numbers.take(values.columns[values.stored])
+    return values.with_columns(columns, n_features)
