@@ -2,14 +2,21 @@
 
 import warnings
 from collections.abc import Hashable
+from functools import partial
 from itertools import accumulate
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
+from dask.base import get_scheduler
+from dask.optimization import cull
+from dask.task_spec import DataNode, Task, TaskRef
 
 from kmeans_xp._extras import require
 from kmeans_xp._io.table import Table
 from kmeans_xp._runtime.arrays import Array, HostArray
+from kmeans_xp._runtime.config import current_config
+from kmeans_xp._runtime.plan import DEFAULT_WORKING_MEMORY, MIB
 
 da = require("dask.array", "dask")
 
@@ -42,7 +49,9 @@ class DaskTable(Table):
             data, empty = _frame_as_array(data, name)
         self.names, self.dtype, self.home = empty.names, empty.dtype, empty.home
         self.is_view = empty.is_view and isinstance(self._given, da.Array)
-        self.values = with_known_chunks(data).rechunk({1: -1}, method="tasks")
+        self.values = with_known_chunks(data)
+        if self.values.numblocks[1] > 1:
+            self.values = self.values.rechunk({1: -1}, method="tasks")
         self.shape = (int(self.values.shape[0]), int(self.values.shape[1]))
         self.chunks: tuple[int, ...] = tuple(map(int, self.values.chunks[0]))
         if max(self.chunks) > _MOST_CHUNK_ROWS:
@@ -89,10 +98,33 @@ def _frame_as_array(frame: Any, name: str) -> tuple[Any, Table]:
             raise
         setting = 'dask.config.set({"dataframe.convert-string": False})'
         raise ValueError(f"{error} Dask turns lists into text unless {setting}.") from None
-    meta = np.empty((0, 0), table.dtype)
-    numbers = frame.map_partitions(_numbers, name, widths, table.shape[1], table.dtype, meta=meta)
-    chunks = (numbers.chunks[0], table.shape[1:])
-    return da.Array(numbers.dask, numbers.name, chunks, meta=numbers._meta), table
+    frame, prefix = frame.optimize(), f"kmeans_xp_numbers-{uuid4().hex}"
+    graph, keys = dict(frame.dask), [(prefix, number, 0) for number in range(frame.npartitions)]
+    for key, partition in zip(keys, frame.__dask_keys__(), strict=True):
+        convert = partial(
+            _numbers, f"partition {key[1]} of {name}", widths, table.shape[1], table.dtype
+        )
+        graph[key] = Task(key, convert, TaskRef(partition))
+    lengths = _count_rows(graph, keys, get_scheduler(collections=[frame]))
+    chunks = (lengths, table.shape[1:])
+    return da.Array(cull(graph, keys)[0], prefix, chunks, meta=np.empty((0, 0), table.dtype)), table
+
+
+def _count_rows(graph: dict[Any, Any], keys: list[Any], compute: Any) -> tuple[int, ...]:
+    """Counting computes every chunk. On this machine, those that fit stay in `graph` as values."""
+    is_cluster = hasattr(getattr(compute, "__self__", None), "gather")
+    budget = (current_config().working_memory or DEFAULT_WORKING_MEMORY) * MIB
+    count = partial(_length_and_chunk, 0 if is_cluster else budget / 2 / len(keys))
+    tasks = [Task((f"count-{key[0]}", key[1]), count, TaskRef(key)) for key in keys]
+    found = compute(graph | {task.key: task for task in tasks}, [task.key for task in tasks])
+    for key, (_, chunk) in zip(keys, found, strict=True):
+        if chunk is not None:
+            graph[key] = DataNode(key, chunk)
+    return tuple(length for length, _ in found)
+
+
+def _length_and_chunk(most_bytes: float, chunk: Array) -> tuple[int, Array | None]:
+    return len(chunk), chunk if chunk.nbytes < most_bytes else None
 
 
 def _frame_table(frame: Any, name: str, widths: dict[Hashable, int]) -> Table:
@@ -105,16 +137,10 @@ def _frame_table(frame: Any, name: str, widths: dict[Hashable, int]) -> Table:
 
 
 def _numbers(
-    partition: Any,
-    name: str,
-    widths: dict[Hashable, int],
-    n_columns: int,
-    dtype: str,
-    partition_info: Any = None,
+    name: str, widths: dict[Hashable, int], n_columns: int, dtype: str, partition: Any
 ) -> Array:
     if widths and len(partition) == 0:
         return np.empty((0, n_columns), dtype)
-    name = f"partition {partition_info['number']} of {name}" if partition_info else name
     table = _frame_table(partition, name, widths)
     if table.shape[1] != n_columns:
         raise ValueError(f"The vectors in {name} do not have the length of the first ones.")
