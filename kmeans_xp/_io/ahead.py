@@ -1,14 +1,16 @@
 """Reading ahead: the next block is fetched while the caller works on this one."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from contextvars import copy_context
+from itertools import repeat
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
-def read_ahead(fetches: Iterable[Callable[[], T]]) -> Iterator[T]:
+def read_ahead(fetches: Iterable[Callable[[], T]]) -> Generator[T, None, None]:
     """Yield each `fetch()` in order, while another thread runs the next.
 
     `fetches` itself is advanced on the caller's thread.
@@ -22,3 +24,14 @@ def read_ahead(fetches: Iterable[Callable[[], T]]) -> Iterator[T]:
     # Callers need not ask past the last block, so the thread has to be gone by then.
     if due is not None:
         yield due.result()
+
+
+def each_ahead(items: Iterator[T]) -> Generator[T, None, None]:
+    """`read_ahead` for an iterator of unknown length, none of whose items is None."""
+
+    def fetch() -> T | None:
+        return next(items, None)
+
+    with closing(read_ahead(repeat(fetch))) as fetched:
+        while (item := next(fetched)) is not None:
+            yield item

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kmeans_xp._io.ahead import each_ahead
 from kmeans_xp._io.arrow import is_single_precision
 from kmeans_xp._io.arrow_table import ArrowColumns, check_types
 from kmeans_xp._io.parquet import PICK_COLUMNS, ParquetFiles, RowBatch, data_columns
@@ -25,7 +26,7 @@ from kmeans_xp._runtime.plan import DEFAULT_WORKING_MEMORY, MIB
 # column of a batch has a fixed cost, which a wide table spreads over a least number of rows.
 _BATCH_CELLS, _LEAST_BATCH_ROWS = 2**20, 8192
 # Vectors are one column, and decode soonest in batches that stay in the cache.
-_VECTOR_BATCH_CELLS = 2**17
+_VECTOR_BATCH_CELLS = 2**19
 # While a column is open, Arrow holds its dictionary and a page, both packed and unpacked. Writers
 # keep each to 1 MiB. The decoder and its buffers come on top.
 _PAGES_BYTES, _DECODER_BYTES = 4 * MIB, 2**15
@@ -61,7 +62,10 @@ class ParquetTable(StoredTable):
 
     def _decode(self, spans: Sequence[tuple[int, int]]) -> Generator[HostArray, None, None]:
         touched = (range(self._group_of(a), self._group_of(b - 1) + 1) for a, b in spans)
-        with closing(self._batches(sorted(set().union(*touched)))) as batches:
+        batches = self._batches(sorted(set().union(*touched)))
+        if any(self._columns.widths):  # Arrow decodes a column on one thread, so another can copy.
+            batches = each_ahead(batches)
+        with closing(batches):
             end = 0
             for start, stop in spans:
                 values = np.empty((stop - start, self.shape[1]), self.dtype, self._columns.order)
@@ -73,6 +77,8 @@ class ParquetTable(StoredTable):
                     part, numbers = batch[first : first + count], range(row, row + count)
                     self._write(part, values[row - start :][:count], numbers)
                     row += count
+                if stop == spans[-1][1]:
+                    batches.close()  # Callers need not ask past the last block.
                 yield values
 
     def take(self, indices: HostArray) -> HostArray:

@@ -3,8 +3,6 @@
 import codecs
 import io
 from collections.abc import Collection, Iterator
-from functools import partial
-from itertools import repeat, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeans_xp._extras import require
-from kmeans_xp._io.ahead import read_ahead
+from kmeans_xp._io.ahead import each_ahead
 from kmeans_xp._io.source import Batch, ReadOptions, Source, first_bytes
 from kmeans_xp._io.text.layout import REMARKS, find_layout
 from kmeans_xp._io.text.numbers import as_mask, is_number
@@ -62,8 +60,7 @@ class TextFile(Source):
             self.notes.append(f"Skipped as titles or units: line {lines} (see --header).")
 
     def batches(self, verbatim: Collection[int]) -> Iterator[Batch]:
-        fetch: Any = partial(next, self._batches(set(self.numeric) - set(verbatim)), None)
-        return takewhile(lambda batch: batch is not None, read_ahead(repeat(fetch)))
+        return each_ahead(self._batches(set(self.numeric) - set(verbatim)))
 
     def place(self, row: int) -> str:
         return f"line {np.concatenate(self._lines)[row]}"
