@@ -191,7 +191,7 @@ class KMeans(Model):
             objective = replace(objective, metric=training.space.metric)
             limits = self._limits(training)
 
-            def start() -> Array:
+            def start() -> Array | Partition:
                 if limits and isinstance(self.init, str) and self.init == "auto":
                     return search_within(training.rows, objective, limits, n_clusters, random)
                 return draw_start(training, objective, self.init, n_clusters, random)
@@ -216,7 +216,7 @@ class KMeans(Model):
     def _fit_from(
         self,
         training: Training,
-        start: Callable[[], Array],
+        start: Callable[[], Array | Partition],
         n_starts: int = 1,
         *,
         warn: bool = True,
@@ -245,7 +245,7 @@ class KMeans(Model):
         )
 
     def _run(
-        self, training: Training, points: Array, tick: Callable[[str], None] | None
+        self, training: Training, start: Array | Partition, tick: Callable[[str], None] | None
     ) -> tuple[Run, list[HistoryStep]]:
         steps: list[HistoryStep] = []
 
@@ -259,9 +259,9 @@ class KMeans(Model):
 
         objective = Objective(training.space.metric, force_means=self.center == "mean")
         if limits := self._limits(training):
-            objective = replace(objective, assign=LimitedAssigner(limits, points.shape[0]))
+            objective = replace(objective, assign=LimitedAssigner(limits, int(self.n_clusters)))
         observer = observe if self.history or tick else None
-        return lloyd(training.rows, objective, points, self.max_iter, self.tol, observer), steps
+        return lloyd(training.rows, objective, start, self.max_iter, self.tol, observer), steps
 
     def _warn_about(self, run: Run) -> None:
         n_filled = self.n_clusters - run.partition.n_empty

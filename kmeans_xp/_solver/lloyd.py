@@ -34,14 +34,21 @@ class Run:
 def lloyd(
     rows: Rows,
     objective: Objective,
-    centers: Array,
+    start: Array | Partition,
     max_iter: int,
     tol: float,
     observe: Observer | None = None,
     momentum: MomentumSchedule | None = None,
 ) -> Run:
-    """Assign and update, until no label changes or a step gains under `tol` of the inertia."""
-    partition = Partition.around(rows, objective.metric, centers, objective.assign)
+    """Assign and update, until no label changes or a step gains under `tol` of the inertia.
+
+    `start` holds the first centres, or is a partition of these rows, which is then taken over.
+    """
+    if isinstance(start, Partition):
+        partition = replace(start, n_changed=rows.n_rows)
+    else:
+        partition = Partition.around(rows, objective.metric, start, objective.assign)
+    del start
     mover = _Mover(objective, momentum, partition)
     cycle = None if objective.descends else _CycleDetector(partition)
     inertia = partition.inertia() if tol else 0.0
