@@ -17,6 +17,7 @@ from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.memory import batches, floats, how_many
 from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._runtime.plan import Plan
+from kmeans_xp._runtime.sparse import SparseValues
 from kmeans_xp.metrics._scatter import Labelling, scatter_of
 
 FindSums: TypeAlias = Callable[[Array], Array]
@@ -60,8 +61,8 @@ def mutual_sums(
 def _fused_sums(
     metric: Metric, counts: list[int], targets: Array, plan: Plan, block: Block, *labels: Array
 ) -> Array:
-    n_rows, n_features = block.values.shape
-    row_bytes = floats(n_features, copies=2) + floats(len(labels), copies=3) + floats(16)
+    n_rows, width = block.values.shape[0], getattr(block.values, "values_per_row", targets.shape[1])
+    row_bytes = floats(width, copies=2) + floats(len(labels), copies=3) + floats(16)
     cuts = batches(n_rows, how_many(plan.budget // 4, row_bytes))
     parts = ((block.values[cut, :], [own[cut] for own in labels]) for cut in cuts)
     return reduce(iadd, (mutual_sums(plan, metric, counts, *part, targets) for part in parts))
@@ -72,6 +73,7 @@ def _sums_by_matrix(
 ) -> Array:
     """A row's distances to the targets are its columns, which add up by cluster as any do."""
     xp, device = plan.xp, plan.device
+    n_features, is_sparse = targets.shape[1], isinstance(targets, SparseValues)
     measure = _distances_with_gaps if metric.missing else distances
 
     def of_part(points: Array, cut: slice) -> Array:
@@ -86,11 +88,13 @@ def _sums_by_matrix(
         )
 
     def of_targets(some: slice) -> Array:
-        step = how_many(plan.block_bytes, floats(some.stop - some.start + targets.shape[1]))
+        points = targets[some, :].dense() if is_sparse else targets[some, :]
+        step = how_many(plan.block_bytes, floats(points.shape[0] + n_features * (not is_sparse)))
         cuts = batches(block.values.shape[0], step)
-        return reduce(add, map(partial(of_part, targets[some, :]), cuts)).T
+        return reduce(add, map(partial(of_part, points), cuts)).T
 
-    return xp.concat([of_targets(some) for some in batches(targets.shape[0], _MOST_TARGETS)])
+    most = min(_MOST_TARGETS, how_many(plan.budget // 8, floats(n_features)))
+    return xp.concat([of_targets(some) for some in batches(targets.shape[0], most)])
 
 
 def _distances_with_gaps(plan: Plan, values: Array, metric: Metric, targets: Array) -> Array:

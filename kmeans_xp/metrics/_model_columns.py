@@ -10,6 +10,7 @@ import numpy as np
 
 from kmeans_xp._estimators.model import Model
 from kmeans_xp._io.inputs import as_table
+from kmeans_xp._io.sparse import SparseTable
 from kmeans_xp._io.table import Table
 from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray
 
@@ -31,6 +32,13 @@ def model_columns(model: Model, X: Any) -> Table:
     if isinstance(X, Table):
         return SomeColumns(X, wanted)
     return as_table(X.select(wanted) if hasattr(type(X), "select") else X[wanted])
+
+
+def refuse_sparse(table: Table, call: str) -> None:
+    if isinstance(table, SparseTable):
+        raise TypeError(
+            f"{call} not take sparse input. Pass X.toarray(), or that of a sample of the rows."
+        )
 
 
 def other_columns(model: Model, held: Sequence[Any]) -> list[Any]:

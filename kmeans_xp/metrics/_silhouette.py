@@ -83,7 +83,7 @@ def silhouettes(
     plan, counts = rows.plan, [len(labelling.sizes) for labelling in labellings]
     n_targets = rows.n_rows if numbers is None else len(numbers)
     # A target has a few copies of its row and of its sums, and each block returns one more.
-    row_bytes = floats(rows.n_features + sum(counts) + len(counts), copies=3) + floats(16)
+    row_bytes = floats(rows.values_per_row + sum(counts) + len(counts), copies=3) + floats(16)
     is_fused = not metric.unit and not needs_matrix(rows, metric)
     if is_fused and numbers is None and n_targets * row_bytes <= plan.budget * 3 // 4:
         # Each pair then serves both its rows.

@@ -14,7 +14,7 @@ from kmeans_xp._io.table import ArrayTable
 from kmeans_xp._runtime.arrays import HOST, to_host
 from kmeans_xp._runtime.metric import COSINE
 from kmeans_xp.metrics._inputs import open_predicted
-from kmeans_xp.metrics._model_columns import model_columns
+from kmeans_xp.metrics._model_columns import model_columns, refuse_sparse
 from kmeans_xp.metrics._principal_axes import principal_axes
 from kmeans_xp.metrics._sample import cover_clusters, draw_rows
 from kmeans_xp.plot._style import feature_names, shorten
@@ -104,6 +104,7 @@ class Scene:
         """About `max_points` random rows, with no small cluster lost."""
         model, size = check_model(model), check_integer("max_points", max_points)
         table = model_columns(model, X)
+        refuse_sparse(table, "Pictures of rows do")
         with open_predicted(model, table, labels=labels) as (seen, _, labelling):
             random, n_rows = np.random.default_rng(0), int(labelling.sizes.sum())
             drawn = draw_rows(seen, size, random, whole_if_few=True)

@@ -20,11 +20,11 @@ from kmeans_xp._runtime.memory import floats
 from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp.metrics._inputs import Labelled, open_predicted
-from kmeans_xp.metrics._model_columns import model_columns
+from kmeans_xp.metrics._model_columns import refuse_sparse
 from kmeans_xp.metrics._sample import first_of_each
 from kmeans_xp.metrics._scatter import Labelling
 from kmeans_xp.report._explanation import Explanation
-from kmeans_xp.report._other_columns import OtherColumns, read_other_columns, with_every_column
+from kmeans_xp.report._other_columns import OtherColumns, read_columns
 from kmeans_xp.report._profile import Figure, category_figures, number_figures
 from kmeans_xp.report._segments import Segments, Source, TypicalRows
 from kmeans_xp.report._sentences import find_traits, heading
@@ -86,8 +86,8 @@ def explain(
     if statistic == "auto":
         is_skewed = model.metric_ == "manhattan" or model.feature_log_units_ is not None
         statistic = "median" if is_skewed else "mean"
-    X = with_every_column(model, X)
-    table, others = model_columns(model, X), read_other_columns(model, X, id)
+    table, others = read_columns(model, X, id)
+    refuse_sparse(table, "explain does")
     names = table.names or model.column_names_ or range(table.shape[1])
     with open_predicted(model, table, sample_weight, labels=labels) as opened:
         rows, labelling = opened.rows, opened.labelling

@@ -3,17 +3,21 @@
 import os
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from kmeans_xp._estimators.model import Model
+from kmeans_xp._extras import require
+from kmeans_xp._io.files import read_frame
 from kmeans_xp._io.inputs import is_dask
 from kmeans_xp._io.labels import encode
+from kmeans_xp._io.source import find_format
+from kmeans_xp._io.stored import StoredTable
 from kmeans_xp._io.table import Table
 from kmeans_xp._runtime.arrays import HostArray, to_host
-from kmeans_xp.metrics._model_columns import SomeColumns, column_names, other_columns
+from kmeans_xp.metrics._model_columns import SomeColumns, column_names, model_columns, other_columns
 
 MISSING = "(missing)"
 # Text names rows, rather than sorting them, if this share of its first cells are distinct.
@@ -34,8 +38,24 @@ class OtherColumns(NamedTuple):
     """A Narwhals series, or None."""
 
 
-def read_other_columns(model: Model, X: Any, id_name: Hashable | None) -> OtherColumns:
-    """They are read into memory. Dates, lists and free text are left out."""
+def read_columns(model: Model, X: Any, id_name: Hashable | None) -> tuple[Table, OtherColumns]:
+    """The model's columns, and the others. Only those are read into memory."""
+    is_named_file = isinstance(X, str | os.PathLike) and model.column_names_ is not None
+    kind = find_format(Path(X).expanduser()) if is_named_file else None
+    X = read_frame(X) if kind == "text" else X
+    table = model_columns(model, X)
+    if kind == "parquet":
+        parquet, files = require("pyarrow.parquet", "parquet"), cast(StoredTable, table).files
+        held = parquet.read_schema(files[0]).names
+        unused = set(other_columns(model, held))
+        # Those that start so are a pandas index that had no name.
+        names = [n for n in held if n == id_name or (n in unused and not n.startswith("__index"))]
+        X = parquet.read_table(files, columns=names, partitioning=None)
+    return table, _read_others(model, X, id_name)
+
+
+def _read_others(model: Model, X: Any, id_name: Hashable | None) -> OtherColumns:
+    """Dates, lists and free text are left out."""
     found = OtherColumns({}, {})
     held = column_names(X) or []
     if id_name is not None and id_name not in held:
@@ -57,15 +77,6 @@ def read_other_columns(model: Model, X: Any, id_name: Hashable | None) -> OtherC
         if index.name is not None or (ids is None and type(index).__name__ != "RangeIndex"):
             ids = nw.from_native(index.to_series(name=index.name or "index"), series_only=True)
     return found._replace(ids=ids)
-
-
-def with_every_column(model: Model, X: Any) -> Any:
-    """`X`; or for the path of a file with named columns, a frame of them, of whatever type."""
-    if not isinstance(X, str | os.PathLike) or Path(X).suffix == ".npy" or not model.column_names_:
-        return X
-    from kmeans_xp._io.files import read_frame
-
-    return read_frame(X)
 
 
 def _as_series(X: Any, names: list[Any]) -> list[Any]:

@@ -57,13 +57,15 @@ def default_ks(rows: Rows, metric: Metric, n_rows: int, random: np.random.Genera
 def _look_ahead(
     rows: Rows, metric: Metric, n_rows: int, random: np.random.Generator
 ) -> _Bend | None:
-    width = rows.n_features + 8
+    width = rows.values_per_row + 8
     pairs = max(_LEAST_WORK // width, _CENTERS_WORTH * n_rows)
     most = min(
         _FARTHEST,
         max(n_rows // _ROWS_PER_CLUSTER, min(2 * n_rows // _ROWS_PER_CLUSTER, _SMALL_TABLE_REACH)),
         math.isqrt(pairs // _ROWS_PER_CLUSTER),
-        how_many(rows.plan.budget, floats(_ROWS_PER_CLUSTER * width, copies=4)),
+        how_many(
+            rows.plan.budget, floats(_ROWS_PER_CLUSTER * width + 2 * rows.n_features, copies=4)
+        ),
     )
     if most <= _SPAN * (_FIRST_RANGE[-1] + 2):
         return None

@@ -10,12 +10,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from kmeans_xp._blocks.local import LocalRows
+from kmeans_xp._blocks.open import open_rows
+from kmeans_xp._blocks.options import BlockOptions
 from kmeans_xp._blocks.rows import Rows
-from kmeans_xp._runtime.arrays import HOST, HostArray, to_host
+from kmeans_xp._io.inputs import as_table
+from kmeans_xp._runtime.arrays import HOST, HostArray
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.memory import floats, how_many
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._solver.centers import Objective
+from kmeans_xp._solver.init.clusters import wide_on_host
 from kmeans_xp._solver.init.search import search
 from kmeans_xp._solver.lloyd import lloyd
 from kmeans_xp.metrics._principal_axes import principal_axes
@@ -46,24 +50,20 @@ def is_clustered(
     if not ks:
         return False
     size = _affordable(rows, max(_REFERENCE_ROWS, _ROWS_PER_CLUSTER * max(ks)), 2 * max(ks))
-    sample = _sample(rows, random)
-    if objective.metric.missing:
-        gaps = np.isnan(sample)
-        sample = objective.metric.as_centers(HOST, sample)
-    if np.all(sample == sample[0]):  # All of the inertia is in a few rows, far from the rest.
+    shape = (
+        _Shuffles(rows, size, random)
+        if rows.is_sparse
+        else _Clouds(rows, objective.metric, size, random)
+    )
+    if not shape.dimensions:  # All of the inertia is in a few rows, far from the rest.
         return True
-    shape = _Shape(sample, objective.metric)
     noise = _NOISE if objective.metric.squared else _NOISE / 2
     margin = math.exp(_LEAST_GAP + noise / math.sqrt(size) / shape.dimensions ** (1 / 3))
 
     def stands_out(k: int) -> bool:
         odds, is_close = inertias[k] / (inertias[1] - inertias[k]), False
         for _ in range(_MOST_DRAWS):
-            for cloud in shape.clouds(size, random):
-                if objective.metric.missing:  # Rows with gaps are easier to fit.
-                    cloud[np.resize(gaps, cloud.shape)] = np.nan
-                block = Block(rows.plan.device.put(cloud, rows.dtype))
-                reference = LocalRows.of_block(rows.plan, block)
+            for reference in shape.references(random):
                 whole, left = (_inertia(reference, objective, count, random) for count in (1, k))
                 if left < margin * odds * (whole - left):
                     return False
@@ -83,35 +83,62 @@ def _inertia(rows: Rows, objective: Objective, k: int, random: np.random.Generat
 def _affordable(rows: Rows, size: int, least: int) -> int:
     """`size`, or fewer rows if the table or the budget is short."""
     return min(
-        rows.n_rows, size, max(how_many(rows.plan.budget, floats(rows.n_features, copies=8)), least)
+        rows.n_rows,
+        size,
+        max(how_many(rows.plan.budget, floats(rows.values_per_row, copies=8)), least),
     )
 
 
-def _sample(rows: Rows, random: np.random.Generator) -> HostArray:
-    size = _affordable(rows, int(np.clip(_SHAPE_WORK // rows.n_features**2, *_SHAPE_ROWS)), 32)
-    return to_host(rows.take(draw_rows(rows, size, random)).values).astype(np.float64)
+class _Clouds:
+    """References with a sample's covariance, and its mean, axes and gaps where those matter."""
 
-
-class _Shape:
-    """A sample's covariance, and its mean and orientation where the metric can tell."""
-
-    def __init__(self, sample: HostArray, metric: Metric) -> None:
-        mean = sample.mean(axis=0)
-        self._axes, self._spreads, _ = principal_axes(sample - mean)
-        self._mean = mean * (metric.unit or metric.missing)
+    def __init__(self, rows: Rows, metric: Metric, size: int, random: np.random.Generator) -> None:
+        n_drawn = _affordable(
+            rows, int(np.clip(_SHAPE_WORK // rows.n_features**2, *_SHAPE_ROWS)), 32
+        )
+        sample = wide_on_host(rows.take(draw_rows(rows, n_drawn, random)).values)
+        # Rows with gaps are easier to fit, so the references get the same gaps.
+        self._gaps = (
+            np.resize(np.isnan(sample), (size, rows.n_features)) if metric.missing else None
+        )
+        sample = metric.as_centers(HOST, sample) if metric.missing else sample
+        mean = sample[0] + (sample - sample[0]).mean(axis=0)
+        self._axes, self._spreads, shares = principal_axes(sample - mean)
+        self._rows, self._size, self._mean = rows, size, mean * (metric.unit or metric.missing)
         self._turns = metric.name != "euclidean" or metric.missing
-        variances = (self._spreads / self._spreads.max()) ** 2
-        self.dimensions = float(variances.sum() ** 2 / (variances @ variances))
+        self.dimensions = float(1 / (shares @ shares)) if len(shares) else 0.0
         """How many equal axes the variance is in effect spread over."""
 
-    def clouds(self, size: int, random: np.random.Generator) -> Iterator[HostArray]:
+    def references(self, random: np.random.Generator) -> Iterator[Rows]:
         """A uniform box along the principal axes, one along the columns, and a Gaussian."""
         n_axes, n_features = self._axes.shape
-        yield self._stretch(random.uniform(size=(size, n_axes)))
-        yield self._stretch(random.uniform(size=(size, n_features)) @ self._axes.T)
-        yield self._stretch(random.normal(size=(size, n_axes)))
+        yield self._stretch(random.uniform(size=(self._size, n_axes)))
+        yield self._stretch(random.uniform(size=(self._size, n_features)) @ self._axes.T)
+        yield self._stretch(random.normal(size=(self._size, n_axes)))
 
-    def _stretch(self, noise: HostArray) -> HostArray:
+    def _stretch(self, noise: HostArray) -> Rows:
         noise -= noise.mean(axis=0)
         noise *= self._spreads / noise.std(axis=0)
-        return noise @ self._axes + self._mean if self._turns else noise
+        cloud = noise @ self._axes + self._mean if self._turns else noise
+        if self._gaps is not None:
+            cloud[self._gaps] = np.nan
+        plan = self._rows.plan
+        return LocalRows.of_block(plan, Block(plan.device.put(cloud, self._rows.dtype)))
+
+
+class _Shuffles:
+    """References for sparse rows: a sample's stored values, dealt out afresh among its rows."""
+
+    def __init__(self, rows: Rows, size: int, random: np.random.Generator) -> None:
+        self._plan, self._sample = rows.plan, rows.take(draw_rows(rows, size, random)).values
+        self.dimensions = float(rows.values_per_row * bool(self._sample.squares.any()))
+
+    def references(self, random: np.random.Generator) -> Iterator[Rows]:
+        """Each row keeps its length, and each column is as often used as before."""
+        dealt = self._sample.matrix().copy()
+        order = random.permutation(len(dealt.data))
+        dealt.data, dealt.indices = dealt.data[order], dealt.indices[order]
+        dealt.sum_duplicates()
+        squares = np.maximum(dealt.power(2).sum(axis=1), np.finfo(dealt.dtype).tiny)
+        dealt.data *= np.sqrt(self._sample.squares / squares).repeat(np.diff(dealt.indptr))
+        yield open_rows(self._plan, as_table(dealt), BlockOptions(dealt.dtype.name))

@@ -80,7 +80,7 @@ def _linear_scores(training: Training, model: KMeans, labelling: Labelling) -> l
 
 def _sample_size(rows: Rows, metric: Metric, labellings: list[Labelling]) -> int:
     work = _SILHOUETTE_WORK * (_GPU_LEAD if rows.plan.kernels == "triton" else 1)
-    affordable = work // pass_work(rows.n_rows, rows.n_features, 1)
+    affordable = work // pass_work(rows.n_rows, rows.values_per_row, 1)
     if needs_matrix(rows, metric):
         return int(np.clip(affordable // _MATRIX_COST, _SAMPLE_SIZES[0] // 2, _SAMPLE_SIZES[1]))
     n_clusters = sum(len(labelling.sizes) for labelling in labellings)

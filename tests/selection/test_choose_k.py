@@ -95,10 +95,12 @@ def test_a_criterion_that_only_improves_does_not_vote():
 
 
 def test_two_good_answers_are_not_clear():
-    ks, inertias = np.arange(2, 7), {1: 250, 2: 137, 3: 56, 4: 42, 5: 39, 6: 36}
+    ks, inertias = np.arange(2, 7), [2500, 1374, 560, 424, 387, 358, 331, 313, 300, 290, 282]
     three, four = -abs(ks - 3.0), abs(ks - 4.0)
     scores = {"calinski_harabasz": three, "silhouette": three, "davies_bouldin": -three}
-    choice = choose({"k": ks, "bic": four, **scores}, inertias | {7: 35}, [2, 3, 4, 5], True)
+    choice = choose(
+        {"k": ks, "bic": four, **scores}, dict(enumerate(inertias, 1)), [2, 3, 4, 5], True
+    )
     assert (choice.shortlist, choice.is_firm) == ([3, 4], False)
 
 
