@@ -14,7 +14,6 @@ sklearn.cluster.MiniBatchKMeans = kmeans_xp.MiniBatchKMeans
 sklearn.cluster.kmeans_plusplus = kmeans_xp.kmeans_plusplus
 
 EXCEPTIONS = {
-    "Sparse matrices are refused.": r"sparse|csr",
     "It calls scikit-learn's internals or `k_means`, so it would not test us.": (
         r"relocate_empty_clusters|minibatch_update_consistency|minibatch_reassign\b"
         r"|euclidean_distance|test_inertia|is_same_clustering|sample_candidates|k_means_function"
@@ -32,12 +31,7 @@ EXCEPTIONS = {
 
 
 def _is_exception(item):
-    if any(re.search(pattern, item.name) for pattern in EXCEPTIONS.values()):
-        return True
-    # Many sparse cases have ids that do not say so.
-    values = getattr(item, "callspec", None) and item.callspec.params.values()
-    kinds = [value if isinstance(value, type) else type(value) for value in values or ()]
-    return any(kind.__module__.startswith("scipy.sparse") for kind in kinds)
+    return any(re.search(pattern, item.name) for pattern in EXCEPTIONS.values())
 
 
 def pytest_collection_modifyitems(config, items):

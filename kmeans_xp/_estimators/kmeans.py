@@ -173,7 +173,7 @@ class KMeans(Model):
         Parameters
         ----------
         X : table of shape (n_samples, n_features)
-            An array, a data frame, a Dask collection, or the path of a file.
+            An array, a SciPy sparse matrix, a data frame, a Dask collection, or the path of a file.
         y : ignored, default=None
         sample_weight : array of shape (n_samples,), default=None
             A row of weight w counts as w copies of it, and one of weight 0 as none.

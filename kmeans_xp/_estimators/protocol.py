@@ -83,13 +83,15 @@ class Estimator:
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
 
-        settings = self.get_params()
-        allows_nan = settings.get("missing") == "ignore" and settings["metric"] != "cosine"
+        setting = self.get_params().get
+        allows_nan = setting("missing") == "ignore" and setting("metric") != "cosine"
+        takes_sparse = setting("metric") not in ("manhattan", "l1") and setting("scale") is None
+        kept_types = ["float64", "float32"] if setting("scale") is None else ["float64"]
         return Tags(
             estimator_type="clusterer",
-            input_tags=InputTags(allow_nan=allows_nan),
+            input_tags=InputTags(allow_nan=allows_nan, sparse=takes_sparse),
             target_tags=TargetTags(required=False),
-            transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
+            transformer_tags=TransformerTags(preserves_dtype=kept_types),
         )
 
     def _check_fitted(self) -> None:

@@ -37,12 +37,15 @@ class MiniBatchClusterer(MiniBatchKMeans, ClusterMixin):
 
 def expected_failures(estimator):
     reason = "Random draws differ between weighted and repeated rows, as in scikit-learn's KMeans."
-    return {"check_sample_weight_equivalence_on_dense_data": reason}
+    return {f"check_sample_weight_equivalence_on_{k}_data": reason for k in ("dense", "sparse")}
 
 
-@pytest.mark.parametrize("kind", [KMeans, Clusterer, MiniBatchClusterer])
-def test_estimator_checks(kind):
-    model = kind(2)
+@pytest.mark.parametrize(
+    "model",
+    [KMeans(2), KMeans(2, missing="ignore", scale="log"), Clusterer(2), MiniBatchClusterer(2)],
+    ids=repr,
+)
+def test_estimator_checks(model):
     results = estimator_checks.check_estimator(
         model, expected_failed_checks=expected_failures(model), on_skip=None
     )
