@@ -84,15 +84,15 @@ def _block_moments(transform: Transform | None, plan: Plan, block: Block) -> Mom
 
 
 def _chunk_moments(xp: Any, values: Array, weights: Array) -> Moments:
-    observed, totals = None, xp.sum(weights, keepdims=True)
-    if xp.any(xp.isnan(values)):
+    observed, totals, sums = None, xp.sum(weights, keepdims=True), weights @ values
+    if xp.any(xp.isnan(sums)):
         values, observed = split_missing(xp, values)
-        totals = weights @ observed
+        totals, sums = weights @ observed, weights @ values
     divisors = xp.where(totals > 0, totals, 1.0)
-    rough = weights @ values / divisors
+    rough = sums / divisors
     offsets = values - (rough if observed is None else rough * observed)
     # What rounding left of the mean. Taking it out as well makes a constant column exact.
     rest = weights @ offsets / divisors
-    offsets -= rest if observed is None else rest * observed
     offsets *= offsets
-    return Moments.of(totals, rough + rest, weights @ offsets)
+    squares = xp.clip(weights @ offsets - totals * rest * rest, min=0.0)
+    return Moments.of(totals, rough + rest, squares)
