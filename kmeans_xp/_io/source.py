@@ -1,5 +1,6 @@
 """What every file format offers: its columns, of any type, in batches of rows."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -77,7 +78,7 @@ def find_format(path: Path) -> Literal["parquet", "npy", "text"]:
             f"{path} is a workbook or a zip archive. Save the table as CSV or Parquet."
         )
     suffix = "" if start else path.suffix.lower()
-    if start.startswith(b"PAR1") or suffix == ".parquet":
+    if re.match(rb"PAR1(?![\t -~])", start) or suffix == ".parquet":
         return "parquet"
     return "npy" if start.startswith(b"\x93NUMPY") or suffix == ".npy" else "text"
 

@@ -65,6 +65,8 @@ class Saved:
             ):
                 raise ValueError("--init keeps the model's columns. Drop --columns.")
             return roles
+        if len(sheet.columns) == self.model.n_features_in_ and not request.columns:
+            request = replace(request, columns=[column.name for column in sheet.columns])
         roles = read_with_roles(sheet, request, progress)
         sheet.notes.append("The columns are matched by position, for want of names.")
         return roles

@@ -48,7 +48,8 @@ def about_reading(sheet: Sheet) -> Iterator[str]:
     if sheet.options.na:
         yield f"Read as missing: {_listed(sheet.options.na)}"
     if sheet.totals_row is not None:
-        yield "The last row holds the totals of the rows above. It is not used, and has no label."
+        place = sheet.source.place(sheet.totals_row).capitalize()
+        yield f"{place} holds the totals of the rows above. It is not used, and has no label."
 
 
 def about_codes(sample: HostArray, X: Features) -> list[str]:
@@ -84,7 +85,8 @@ def about_unlabelled(sheet: Sheet, model: Any, labelling: Labelling) -> Iterator
     if labelling.n_filled:
         rows = count(labelling.n_filled, "row")
         yield f"{rows} labelled with training means in place of missing cells."
-    if len(empty := np.flatnonzero(labelling.labels[: sheet.totals_row] == NO_LABEL)):
+    empty = np.flatnonzero(labelling.labels == NO_LABEL)
+    if len(empty := empty[empty != sheet.totals_row]):
         reason = "having no value" if model.missing == "ignore" else "missing over half the cells"
         if model.metric_ == "cosine":
             reason = "being all zeros or missing over half the cells"

@@ -121,8 +121,8 @@ def _of_sheet_column(sheet: "Sheet", column: "Column") -> Summary:
         sample = distinct[:SAMPLE_SIZE].to_pylist()
         return Summary(column.name, kind, len(distinct), sample, texts.null_count)
     values = sheet.numbers(column)
-    summary = summarise(column.name, values, "float")
-    are_whole = all(value.is_integer() for value in summary.sample)
+    summary = summarise(column.name, values, "float" if column.n_numbers else "empty")
+    are_whole = column.n_numbers and all(value.is_integer() for value in summary.sample)
     if not are_whole or np.any((np.floor(values) < values) | (np.abs(values) >= 2**53)):
         return summary
     return summary._replace(kind="integer", sample=list(map(int, summary.sample)))

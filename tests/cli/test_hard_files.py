@@ -51,6 +51,10 @@ def test_totals_keep_their_line_without_a_label(fit, last):
         kmeans_xp.KMeans(2).fit("t.csv")
 
 
+def test_totals_above_a_footnote(fit):
+    assert fit(FILMS + "Total,,266,16.6,1\n\nSource: my shelf\n").labels[2:] == ["", ""]
+
+
 def test_totals_under_a_serial_number(fit):
     text = pd.DataFrame({"No": range(1, 41), "x": AMOUNTS}).to_csv(index=False)
     result = fit(f"{text}Total,{AMOUNTS.sum()}")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from kmeans_xp import scan
 from kmeans_xp._io.sheet import spool
 from kmeans_xp._io.sheet.opening import open_sheet
 from kmeans_xp._io.sheet.roles import Request, read_with_roles
@@ -156,6 +157,8 @@ def test_a_wide_table(read):
         (",x\n0,7\n1,2\n", ["x"], [[7], [2]]),
         (",0\n0,7\n1,2\n", ["0"], [[7], [2]]),
         (",0,1\n0,7,3\n1,2,9\n", ["0", "1"], [[7, 3], [2, 9]]),
+        ("PAR1,PAR2\n1,2\n", ["PAR1", "PAR2"], [[1, 2]]),
+        ("#\n1.5\n2\n", ["#"], [[1.5], [2]]),
         ("x\n1.5\n2\n", ["x"], [[1.5], [2]]),
         ("x\n1,5\n2\n3\n4\n", ["x"], [[1.5], [2], [3], [4]]),
         ("# x y\n1.5 2\n3 4\n", ["x", "y"], [[1.5, 2], [3, 4]]),
@@ -185,6 +188,7 @@ def test_small_layouts(read, text, features, values):
         ("x\ty\n1,250\t5\n2,500\t1\n", "line 2.*--decimal", {"decimal": ","}, [1.25, 5]),
         ("x;y\n1,250;0,5\n950;1\n", "line 2.*--decimal", {"decimal": ","}, [1.25, 0.5]),
         ("0,1\n5,2\n7,4\n", "line 1.*--header", {"header_line": 0}, [0, 1]),
+        ("Na,town\n5,a\n7,b\n", "line 1.*--header", {"header_line": 1}, [5]),
         ("x,1.5\n5,2\n7,4\n", "line 1.*--header", {"header_line": 1}, [5, 2]),
         ("x\n1,5\n2,5\n", "line 2.*--delimiter", {"delimiter": ";"}, [1.5]),
         (
@@ -243,6 +247,21 @@ def test_a_late_cell_can_overturn_the_decimal_mark(read):
     with pytest.raises(ValueError, match="--decimal"):
         read(text)
     assert read(text.replace("1.250,5", "0.5")).X[0, 0] == 1.25
+
+
+def test_scan_takes_the_options_of_the_command(tmp_path):
+    (tmp_path / "t.csv").write_text("0|1\n1.250|-9\n", encoding="utf-16")
+    table = scan(tmp_path / "t.csv", na=-9, header=0, delimiter="|", decimal=",", encoding="utf-16")
+    np.testing.assert_array_equal(table.read(0, 2), [[0, 1], [1250, np.nan]])
+
+
+def test_cells_with_line_breaks_cross_blocks_and_lines_are_still_counted(read, monkeypatch):
+    monkeypatch.setattr(text_file, "_BLOCK_BYTES", 50)
+    ids = [f'a\n"{i}",\r\n\nb' for i in range(30)]
+    text = pd.DataFrame({"id": ids, "x": 1.5}).to_csv(index=False)
+    assert read(text).ids == ids
+    with pytest.raises(ValueError, match="line 122, column 'x': 'oops'"):
+        read(text + "z,oops\n")
 
 
 def test_na_matches_numbers_however_they_are_written(read):

@@ -22,6 +22,7 @@ from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.threads import Workers, default_thread_count
 
 _THREADS_FROM_ROWS = 10_000  # Shorter columns would only queue for the interpreter lock.
+_MOST_FOOTNOTES = 10
 
 
 class Sheet:
@@ -37,7 +38,7 @@ class Sheet:
         ]
         self.n_rows = 0
         self.totals_row: int | None = None
-        """The last row if it holds totals. It keeps its place, and has no numbers."""
+        """The last row of numbers if it holds totals. It keeps its place, and has no numbers."""
         self._by_name = {column.name: column for column in self.columns}
         self._by_loose_name: dict[str, Column | None] = {}
         for column in self.columns:
@@ -194,13 +195,16 @@ class Sheet:
 
     def _blank_totals(self) -> None:
         *blocks, last = self._numbers
-        cells = {j: texts[-1:] for j, texts in self._last_texts.items() if np.isnan(last[-1, j])}
+        # Footnotes may follow, which hold no number.
+        tail = range(len(last))[: -_MOST_FOOTNOTES - 2 : -1]
+        row = next((row for row in tail if not np.isnan(last[row]).all()), tail[0])
+        cells = {j: c[row : row + 1] for j, c in self._last_texts.items() if np.isnan(last[row, j])}
         words = {j: c[0].as_py() for j, c in cells.items() if not is_missing(c, self.options.na)[0]}
-        if not holds_totals(last[-1], list(words.values()), [*blocks, last[:-1]]):
+        if not holds_totals(last[row], list(words.values()), [*blocks, last[:row]]):
             return
-        self.totals_row = self.n_rows - 1
+        self.totals_row = self.n_rows - len(last) + row
         self._numbers[-1] = last.copy("F")
-        self._numbers[-1][-1] = np.nan
+        self._numbers[-1][row] = np.nan
         for column in (self.columns[j] for j in words):
             column.n_texts -= 1
             column.first_text = column.first_text if column.n_texts else None

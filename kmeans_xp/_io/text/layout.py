@@ -119,7 +119,8 @@ def _best_cut(text: bytes, delimiters: str) -> tuple[str, list[Record]]:
 
 
 def _is_remark(record: Record) -> bool:
-    return len(record.cells) == 1 and record.cells[0].startswith(REMARKS)
+    first, *others = record.cells
+    return not others and first.startswith(REMARKS) and (first != "#" or record.line > 1)
 
 
 def _body(rows: list[Record]) -> list[Record]:
@@ -205,7 +206,8 @@ def _find_header(rows: list[Record], body: list[Record], numeric: list[int]) -> 
     if _heads_an_index(rows[0], body):
         return rows[0]
     above: list[Record] = []
-    if width == 1 and rows[0].filled[0].lower() == "na":  # Sodium, or a missing cell.
+    first, *later = ({cell.lower() for cell in _pick(row, numeric)} for row in _few(rows))
+    if first - {""} == {"na"} and not any("na" in cells for cells in later):  # Sodium, perhaps.
         raise _names_or_data(rows[0])
     for row in rows:
         if _is_remark(row) or 2 * len(row.filled) <= len(body[0].filled):
