@@ -23,6 +23,11 @@ def model_columns(model: Model, X: Any) -> Table:
 
         return as_table(scan(X, _sources(names, None)))
     held = column_names(X)
+    if names is None and len(held or ()) > model.n_features_in_:
+        raise ValueError(
+            f"The model was fitted on {model.n_features_in_} columns with no names, so they cannot "
+            "be picked out of X. Pass only those columns, or fit the model on a data frame."
+        )
     if names is None or held is None or tuple(held) == names:
         return as_table(X)
     wanted, known = _sources(names, held), set(held)

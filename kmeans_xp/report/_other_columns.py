@@ -99,7 +99,7 @@ def _is_identifier(series: Any) -> bool:
     if len(first) < 3:
         return False
     if series.dtype.is_numeric():
-        steps = np.diff(first.cast(nw.Float64).to_numpy())
+        steps = np.diff(_finite(first.cast(nw.Float64).to_numpy()))
         return bool(np.all(steps >= 1) and np.median(steps) == 1)
     is_text = isinstance(first.item(0), str)
     return is_text and len(set(map(str, first.to_list()))) > _DISTINCT_SHARE * len(first)

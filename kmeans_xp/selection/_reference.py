@@ -36,6 +36,8 @@ _ROWS_PER_CLUSTER = 64
 _LEAST_GAP, _NOISE = 0.03, 4.5
 # Fresh references are drawn up to this many times, unless the gap is twice what it must be.
 _MOST_DRAWS = 4
+# The references differ among themselves by less than this factor, so a gap past it needs only one.
+_SURE = 1.5
 
 
 def is_clustered(
@@ -67,6 +69,8 @@ def is_clustered(
                 whole, left = (_inertia(reference, objective, count, random) for count in (1, k))
                 if left < margin * odds * (whole - left):
                     return False
+                if left > _SURE * margin**2 * odds * (whole - left) and not is_close:
+                    return True
                 is_close |= left < margin**2 * odds * (whole - left)
             if not is_close:
                 break

@@ -1,7 +1,8 @@
 """The result of `choose_k`, and how it reads."""
 
 import html
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from kmeans_xp._estimators.kmeans import KMeans
 from kmeans_xp._runtime.arrays import HostArray
@@ -50,8 +51,9 @@ class Sweep:
     votes: dict[str, int | None]
     clustered: bool
     silhouette: str | None
+    # The defaults serve sweeps that were pickled before these fields existed.
     clear: bool = False
-    shortlist: list[int] = field(default_factory=list)
+    shortlist: Sequence[int] = ()
     _beyond: int = 0
     """1 or -1 if most criteria go on improving above or below the range."""
 
@@ -88,6 +90,8 @@ class Sweep:
     def _verdict(self) -> str:
         if self.clear:
             return "The choice is clear."
+        if not self.shortlist:
+            return ""
         if len(self.shortlist) < 2:
             return "The choice is unclear, since neighbouring k fit about as well."
         return f"The choice is unclear. Shortlist: {', '.join(map(str, self.shortlist))}."
@@ -97,7 +101,7 @@ class Sweep:
         cast = {_HEADINGS.get(name, name): k for name, k in self.votes.items() if k is not None}
         agreeing = sum(k == self.best_k for k in cast.values())
         support = f", with {agreeing} of {len(cast)} votes (*)" if agreeing else ""
-        notes = [f"Best k: {self.best_k}{support}. {self._verdict()}"]
+        notes = [f"Best k: {self.best_k}{support}. {self._verdict()}".strip()]
         if len(set(cast.values())) > 1:
             listed = ", ".join(f"{name} {k}" for name, k in cast.items())
             notes.append(f"The criteria disagree: {listed}.")
