@@ -76,10 +76,13 @@ class Training:
         if partition.metric.name != "euclidean":
             return column_means(self.rows)
         weights, means = (
-            to_host(a).astype(np.float64) for a in (partition.weights, partition.means())
+            to_host(a).astype(np.float64, copy=False)
+            for a in (partition.weights, partition.means())
         )
         heaviest = means[weights.argmax()]
-        return np.asarray(heaviest + np.vecdot((means - heaviest).T, weights / weights.sum()))
+        return np.asarray(
+            heaviest + np.einsum("i,ij->j", weights / weights.sum(), means - heaviest)
+        )
 
 
 def count_labels(rows: Rows, labels: PerBlock[Array], n_clusters: int) -> Array:

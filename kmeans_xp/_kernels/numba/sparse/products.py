@@ -12,6 +12,7 @@ from kmeans_xp._kernels.numba.launch import run_parts, take_part
 from kmeans_xp._kernels.numba.llvm import DOUBLES
 from kmeans_xp._kernels.numba.scalars import at, lesser, pointer, scratch
 from kmeans_xp._kernels.numba.sparse.rows import (
+    LEAD,
     VALUE_WORK,
     Compressed,
     compressed,
@@ -19,6 +20,7 @@ from kmeans_xp._kernels.numba.sparse.rows import (
     rows_per_part,
 )
 from kmeans_xp._kernels.numba.spin_pool import enter_kernel
+from kmeans_xp._kernels.numba.transpose import prefetch
 from kmeans_xp._kernels.sparse.costs import Ranks
 from kmeans_xp._kernels.sparse.points import Points
 from kmeans_xp._runtime.arrays import HostArray
@@ -87,7 +89,7 @@ def _build_products() -> Kernel:
         enter_kernel(queue)
         data, columns, n_points = pointer(rows.data), pointer(rows.columns), points.n_points
         slopes, squares = pointer(points.slopes), pointer(points.squares)
-        lanes = scratch(slopes, _THREE_VECTORS)
+        lanes, last = scratch(slopes, _THREE_VECTORS), len(rows.columns) - 1
         while True:
             part, start, stop = take_part(queue)
             if part < 0:
@@ -100,6 +102,9 @@ def _build_products() -> Kernel:
                     table, width = at(pointer(points.by_column), first), n_points - first
                     total = simd.splat(lanes, 0.0)
                     for place in range(rows.starts[row], rows.starts[row + 1]):
+                        upcoming = at(table, columns[lesser(place + LEAD, last)] * n_points)
+                        prefetch(upcoming)
+                        prefetch(at(upcoming, lesser(width, DOUBLES) - 1))
                         met = simd.load_doubles(at(table, columns[place] * n_points), 0, width)
                         total = simd.add(total, simd.multiply(met, simd.splat(lanes, data[place])))
                     total = simd.multiply(simd.multiply(total, simd.load(at(slopes, first))), scale)

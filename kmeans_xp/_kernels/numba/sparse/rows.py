@@ -14,6 +14,8 @@ from kmeans_xp._runtime.sparse import SparseValues
 
 # A stored value leads to a random place in memory, which costs as much as this many multiply-adds.
 VALUE_WORK = 64
+# That place is fetched this many values ahead, which is about the wait for main memory.
+LEAD = 48
 
 
 class Compressed(NamedTuple):

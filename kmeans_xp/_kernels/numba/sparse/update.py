@@ -20,6 +20,7 @@ from kmeans_xp._kernels.numba.launch import run_parts, take_part
 from kmeans_xp._kernels.numba.scalars import at, lesser, pointer
 from kmeans_xp._kernels.numba.sparse.rows import VALUE_WORK, Compressed, compressed, row_scale
 from kmeans_xp._kernels.numba.spin_pool import enter_kernel
+from kmeans_xp._kernels.numba.transpose import prefetch
 from kmeans_xp._kernels.portable import update as dense
 from kmeans_xp._kernels.portable.assignment import Centers, Changes
 from kmeans_xp._kernels.portable.sums import ClusterStats
@@ -167,8 +168,8 @@ def _with_moves(plan: Plan, held: Any, moved: MovedStats) -> _PlainStats:
     terms = moves.signs, np.sign(moves.shares), moves.shares, moves.shares * squares
     totals = np.array([np.bincount(moves.clusters, each, n_clusters) for each in terms], np.float64)
     totals += 0 if is_new else np.array(held.totals)
-    # Each part takes whole cache lines of clusters, and all of their moves in order.
-    part_clusters = -(-n_clusters // (8 * plan.n_threads)) * 8
+    # A part takes all the moves of its clusters, in order. Fewer would share cache lines.
+    part_clusters = max(32, -(-n_clusters // plan.n_threads))
     work = 1 + 2 * VALUE_WORK * values.values_per_row * len(moves.rows) // n_clusters
     listed = _Moves(moves.rows, moves.clusters.astype(np.int32, copy=False), moves.shares)
     arguments = compressed(values, moved.metric.unit), listed, n_clusters, sums.ravel()
@@ -188,13 +189,23 @@ class _Moves(NamedTuple):
 def _build_add() -> Kernel:
     def add(queue: Int64s, rows: Compressed, moves: _Moves, n_clusters: Int, sums: Doubles) -> None:
         enter_kernel(queue)
-        data, columns = pointer(rows.data), pointer(rows.columns)
+        data, columns, last = pointer(rows.data), pointer(rows.columns), len(moves.rows) - 1
         while True:
             part, start, stop = take_part(queue)
             if part < 0:
                 return
             for move in range(len(moves.rows)):
                 row, cluster = moves.rows[move], moves.clusters[move]
+                # The row of a later move is fetched now, and the cells of the next one.
+                later = rows.starts[moves.rows[lesser(move + 8, last)]]
+                for line in range(3):
+                    prefetch(at(data, later + 8 * line))
+                    prefetch(at(columns, later + 16 * line))
+                upcoming = lesser(move + 2, last)
+                if start <= moves.clusters[upcoming] < stop:
+                    ahead, cells = moves.rows[upcoming], at(pointer(sums), moves.clusters[upcoming])
+                    for place in range(rows.starts[ahead], rows.starts[ahead + 1]):
+                        prefetch(at(cells, columns[place] * n_clusters))
                 if start <= cluster < stop:
                     share, own = (
                         moves.shares[move] * row_scale(rows, row),
