@@ -151,7 +151,7 @@ class _MedianSearch:
         return xp.stack([low, pivot, high], axis=-1)
 
     def _examine(self, found: Tally, marks: Array) -> bool:
-        """Take what the pass settled. Returns True if that was all, or else moves the brackets."""
+        """Take what the pass decided. Returns True if that was all, or else moves the brackets."""
         xp, ends = self._xp, found.ends
         to_low, to_pivot, past_pivot, to_high, total = (ends[..., i : i + 1] for i in range(5))
         # Just under and just over half the weight: more than rounding, and less than any row.
@@ -219,9 +219,9 @@ class _MedianSearch:
         quantiles = cell_quantiles(self._plan, found.collected, by_cell)
         return self._xp.reshape(quantiles, fractions.shape)
 
-    def _take(self, settled: Array, values: Array) -> None:
-        self._found = self._xp.where(self._open & settled, values, self._found)
-        self._open = self._open & ~settled
+    def _take(self, is_known: Array, values: Array) -> None:
+        self._found = self._xp.where(self._open & is_known, values, self._found)
+        self._open = self._open & ~is_known
 
 
 def _tally_strip(
