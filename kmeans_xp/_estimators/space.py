@@ -15,7 +15,13 @@ from kmeans_xp._blocks.survey import Survey, open_surveyed, warn_of_blank_rows
 from kmeans_xp._estimators.names import Names, check_columns
 from kmeans_xp._io.inputs import as_table, is_dask
 from kmeans_xp._io.table import Table
-from kmeans_xp._kernels.portable.assignment import UnmeasurableError, check_and_label, nearest
+from kmeans_xp._kernels.portable.assignment import (
+    UnmeasurableError,
+    check_and_cost,
+    check_and_label,
+    nearest,
+    weighted_sum,
+)
 from kmeans_xp._kernels.portable.distances import distances
 from kmeans_xp._kernels.portable.magnitude import blank_rows
 from kmeans_xp._kernels.portable.sums import own_costs
@@ -196,17 +202,26 @@ class _Ruler:
     options: BlockOptions
 
     def label(self, plan: Plan, block: Block) -> _Labelled:
-        values, points = block.values, self.points
-        if not self.metric.unit:
-            limit = safe_range(self.options.dtype, points.shape[1])[1]
-            try:
-                labels = check_and_label(plan, values, self.metric, points, limit)
-                return _Labelled(labels, self.metric)
-            except UnmeasurableError:
-                if not self.options.allows_nan:
-                    raise
+        labels = self._in_one_pass(check_and_label, plan, block.values)
+        if labels is None:
+            return self._examine_and_label(plan, block.values)
+        return _Labelled(labels, self.metric)
+
+    def _in_one_pass(self, measure: Callable[..., Any], plan: Plan, rows: Array | Block) -> Any:
+        """What `measure` finds as it checks the rows, or None if they must be examined first."""
+        if self.metric.unit:
+            return None
+        limit = safe_range(self.options.dtype, self.points.shape[1])[1]
+        try:
+            return measure(plan, rows, self.metric, self.points, limit)
+        except UnmeasurableError:
+            if not self.options.allows_nan:
+                raise
+            return None
+
+    def _examine_and_label(self, plan: Plan, values: Array) -> _Labelled:
         metric, is_blank = self._examine(plan, values)
-        labels = nearest(plan, values, metric, points)
+        labels = nearest(plan, values, metric, self.points)
         if is_blank is None:
             return _Labelled(labels, metric)
         return _Labelled(plan.xp.where(is_blank, -1, labels), metric, has_blank=True)
@@ -216,8 +231,10 @@ class _Ruler:
         return plan.device.put(self.metric.distance(plan.xp, costs), self.points.dtype)
 
     def total_cost(self, plan: Plan, block: Block) -> float:
-        costs = self._own_costs(plan, block, self.label(plan, block), blank_cost=0.0)
-        return float(plan.xp.sum(costs if block.weights is None else costs * block.weights))
+        if (cost := self._in_one_pass(check_and_cost, plan, block)) is not None:
+            return float(cost)
+        found = self._examine_and_label(plan, block.values)
+        return weighted_sum(plan, block, self._own_costs(plan, block, found, blank_cost=0.0))
 
     def all_distances(self, plan: Plan, block: Block) -> Array:
         metric, is_blank = self._examine(plan, block.values)

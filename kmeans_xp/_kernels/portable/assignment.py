@@ -12,7 +12,7 @@ from kmeans_xp._kernels.portable.distances import (
     split_missing,
 )
 from kmeans_xp._kernels.portable.magnitude import largest_magnitude
-from kmeans_xp._kernels.portable.sums import ClusterStats, cluster_stats, net_stats
+from kmeans_xp._kernels.portable.sums import ClusterStats, cluster_stats, net_stats, own_costs
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.dispatch import primitive
@@ -227,6 +227,17 @@ def check_and_label(
     """
     require_measurable(plan, values, limit)
     return nearest(plan, values, metric, centers)
+
+
+@primitive
+def check_and_cost(plan: Plan, block: Block, metric: Metric, centers: Array, limit: float) -> float:
+    """The weighted cost of the rows at the centres that `check_and_label` gives them."""
+    labels = check_and_label(plan, block.values, metric, centers, limit)
+    return weighted_sum(plan, block, own_costs(plan, block.values, metric, centers, labels))
+
+
+def weighted_sum(plan: Plan, block: Block, costs: Array) -> float:
+    return float(plan.xp.sum(costs if block.weights is None else costs * block.weights))
 
 
 def require_measurable(plan: Plan, values: Array, limit: float) -> None:
