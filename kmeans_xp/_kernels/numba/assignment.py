@@ -5,13 +5,20 @@ import math
 import numpy as np
 
 from kmeans_xp._kernels.numba.bounds import Bounds, new_bounds, no_bounds
+from kmeans_xp._kernels.numba.compiler import NoKernelError
 from kmeans_xp._kernels.numba.launch import kernel_for, part_length, run
 from kmeans_xp._kernels.numba.lloyd_pass import Outcome, Sums, build_pass
-from kmeans_xp._kernels.numba.one_row import with_margin
+from kmeans_xp._kernels.numba.one_row import embedded, with_margin
 from kmeans_xp._kernels.numba.prepare import PassCenters, build_prepare
 from kmeans_xp._kernels.numba.screen import follow_centers, open_screen, screen_rows
 from kmeans_xp._kernels.numba.screen_pass import Findings, ScreenBounds
-from kmeans_xp._kernels.numba.sums import join_totals, move_rows, totals_per_part, weights_of
+from kmeans_xp._kernels.numba.sums import (
+    join_totals,
+    move_rows,
+    own_costs,
+    totals_per_part,
+    weights_of,
+)
 from kmeans_xp._kernels.portable.assignment import (
     Assignment,
     Centers,
@@ -19,6 +26,7 @@ from kmeans_xp._kernels.portable.assignment import (
     exact_labels,
     relabelled,
     require_measurable,
+    weighted_sum,
 )
 from kmeans_xp._runtime.arrays import HOST, HostArray
 from kmeans_xp._runtime.block import Block
@@ -26,7 +34,8 @@ from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
 _NOTHING = np.empty(0)
-_NO_SUMS = Sums(_NOTHING, _NOTHING, _NOTHING)
+# For so few rows and so many centres, the portable product is done before the centres are prepared.
+_FEW_ROWS, _MANY_CELLS = 16, 2**16
 
 
 def assign_rows(
@@ -41,6 +50,8 @@ def assign_rows(
     if before is None:
         table_rows = max(block.table_rows, len(values))
         screen = open_screen(plan, values, metric, centers.points, table_rows)
+    elif before.bounds is None:  # The portable definition made the first pass.
+        raise NoKernelError
     elif isinstance(before.bounds, ScreenBounds):
         screen = follow_centers(plan, before.bounds, centers.points, centers.movement)
     if screen:
@@ -76,7 +87,7 @@ def _assign_directly(
         np.empty(len(values), np.int32), new_bounds(plan, block, centers.values, metric)
     )
     part_rows, part_totals = totals_per_part(plan, values, len(anchors), metric.missing)
-    sums = Sums(weights_of(block), with_margin(anchors), part_totals.ravel())
+    sums = Sums(weights_of(block), with_margin(anchors), part_totals.ravel(), _NOTHING)
     outcome = _pass(plan, values, metric, centers.points, state, movement, part_rows, sums)
     changes = Changes(join_totals(part_totals, block, metric.missing), outcome.counters[1:])
     return state, changes, _listed(outcome)
@@ -89,21 +100,42 @@ def nearest(plan: Plan, values: HostArray, metric: Metric, centers: HostArray) -
 def check_and_label(
     plan: Plan, values: HostArray, metric: Metric, centers: HostArray, limit: float
 ) -> HostArray:
-    points = metric.embed(np, centers.astype(np.float64, copy=False))
+    return _label_once(plan, Block(values), metric, centers, limit, with_cost=False)[0]
+
+
+def check_and_cost(
+    plan: Plan, block: Block, metric: Metric, centers: HostArray, limit: float
+) -> float:
+    labels, cost = _label_once(plan, block, metric, centers, limit, with_cost=True)
+    if cost is None:
+        return weighted_sum(plan, block, own_costs(plan, block.values, metric, centers, labels))
+    return cost
+
+
+def _label_once(
+    plan: Plan, block: Block, metric: Metric, centers: HostArray, limit: float, with_cost: bool
+) -> tuple[HostArray, float | None]:
+    """Labels for which no bounds are kept; and their cost, if the pass could add it up."""
+    values, cost = block.values, None
+    if metric.squared and len(values) <= _FEW_ROWS and centers.size >= _MANY_CELLS:
+        raise NoKernelError
+    points = embedded(centers, metric)
     found: Findings | Outcome
     if screen := open_screen(plan, values, metric, points):
         found = screen_rows(plan, values, metric, screen, limit=limit / 2)
     else:
         state = Assignment(np.empty(len(values), np.int32), no_bounds(centers, metric))
         part_rows = part_length(len(values), max(128, 2**19 // (centers.size + 128)))
-        found = _pass(plan, values, metric, points, state, _NOTHING, part_rows, _NO_SUMS, limit)
-    labels: HostArray = found.labels
-    unsure = _listed(found)
-    if len(unsure):
+        part_costs = np.empty(-(-len(values) // part_rows)) if with_cost else _NOTHING
+        sums = Sums(weights_of(block), _NOTHING, _NOTHING, part_costs)
+        found = _pass(plan, values, metric, points, state, _NOTHING, part_rows, sums, limit)
+        cost = float(part_costs.sum()) if with_cost else None
+    if len(unsure := _listed(found)):
         # The kernel is unsure of every row that it cannot measure.
         require_measurable(plan, values, limit)
-        labels[unsure] = exact_labels(plan, values, metric, centers, unsure)
-    return labels
+        found.labels[unsure] = exact_labels(plan, values, metric, centers, unsure)
+        return found.labels, None
+    return found.labels, cost
 
 
 def _pass(

@@ -1,5 +1,7 @@
 """The fused twins of `portable.distances`."""
 
+import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,8 @@ from kmeans_xp._kernels.numba import screen, simd
 from kmeans_xp._kernels.numba.arguments import Doubles, Float, Int, Int32s, Int64s, Reals, Table
 from kmeans_xp._kernels.numba.compiler import Builder, Kernel, Pointer, compiled, inlined, reordered
 from kmeans_xp._kernels.numba.launch import own_tile, part_length, run, take_part
-from kmeans_xp._kernels.numba.scalars import at, lesser, pointer, rolled, scratch
+from kmeans_xp._kernels.numba.one_row import embedded
+from kmeans_xp._kernels.numba.scalars import at, lesser, lowest_bit, pointer, rolled, scratch
 from kmeans_xp._kernels.numba.simd import lanes, store
 from kmeans_xp._kernels.numba.spin_pool import enter_kernel
 from kmeans_xp._kernels.numba.sums import weights_of
@@ -19,10 +22,11 @@ from kmeans_xp._kernels.numba.tiles import (
     layout,
     list_rows,
     normalise,
+    pace_of_fetch,
     rank_tile,
     readable_width,
 )
-from kmeans_xp._kernels.portable.distances import PIECE, mend_tiny
+from kmeans_xp._kernels.portable.distances import PIECE
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
@@ -36,17 +40,24 @@ _BATCH_COSTS = _BATCH * PIECE
 
 def distances(plan: Plan, values: HostArray, metric: Metric, points: HostArray) -> HostArray:
     found = np.empty((len(values), len(points)), values.dtype)
-    limits, has_tiny = np.finfo(values.dtype), np.zeros(1, np.int64)
-    least_cost = float(limits.smallest_normal / limits.eps)
-    _launch(plan, _build_distances, values, metric, points, found.ravel(), least_cost, has_tiny)
-    return mend_tiny(plan, values, metric, points, found) if has_tiny[0] else found
+    _launch(
+        plan, _build_distances, values, metric, points, found.ravel(), *_underflow(values.dtype)
+    )
+    return found
+
+
+@cache
+def _underflow(dtype: np.dtype[Any]) -> tuple[float, float]:
+    """The least cost with all its digits, and a power of two that brings any less into range."""
+    limits = np.finfo(dtype)
+    return float(limits.smallest_normal / limits.eps), 2.0 ** round(-0.75 * limits.minexp)
 
 
 def two_nearest(
     plan: Plan, values: HostArray, metric: Metric, centers: HostArray
 ) -> tuple[HostArray, HostArray, HostArray]:
     if screen.may_gain(values, metric, len(centers), 2.0):
-        points = metric.embed(np, centers.astype(np.float64, copy=False))
+        points = embedded(centers, metric)
         if opened := screen.open_screen(plan, values, metric, points):
             found = screen.screen_rows(plan, values, metric, opened, with_costs=True)
             return found.labels, found.best, found.second
@@ -126,6 +137,18 @@ def _measure_piece(
             store(at(target, 3 * PIECE), c3)
 
 
+@inlined
+def _tiny_distance(table: Table, row: int, point: Pointer, boost: float) -> float:
+    """A distance can be an ordinary float while its square has lost digits to underflow."""
+    values, row_step, column_step, column = layout(table)
+    cost = 0.0
+    while column > 0:
+        column = rolled(column - 1)
+        step = (values[row * row_step + column * column_step] - point[column]) * boost
+        cost += step * step if step == step else 0.0
+    return math.sqrt(cost) / boost
+
+
 def _build_distances(squared: bool, unit: bool, missing: bool) -> Kernel:
     def distances(
         queue: Int64s,
@@ -135,7 +158,7 @@ def _build_distances(squared: bool, unit: bool, missing: bool) -> Kernel:
         n_points: Int,
         found: Reals,
         least_cost: Float,
-        has_tiny: Int64s,
+        boost: Float,
     ) -> None:
         tile = own_tile(queue, room, enter_kernel(queue))
         listed, costs = scratch(queue, _LIST), scratch(tile, _BATCH_COSTS)
@@ -170,8 +193,12 @@ def _build_distances(squared: bool, unit: bool, missing: bool) -> Kernel:
                                 store(cell, simd.multiply(cost, simd.splat(tile, 0.5)))
                             else:
                                 store(cell, simd.sqrt(cost))
-                                if simd.less_bits(cost, simd.splat(tile, least_cost)):
-                                    pointer(has_tiny)[0] = 1
+                                tiny = simd.less_bits(cost, simd.splat(tile, least_cost))
+                                while tiny:
+                                    lane, tiny = lowest_bit(tiny), tiny & (tiny - 1)
+                                    row = piece + lesser(position + lane, count - 1)
+                                    center = at(these, point * table.shape[1])
+                                    cell[lane] = _tiny_distance(table, row, center, boost)
                     for row in range(count):
                         target = at(pointer(found), (piece + row) * n_points + first)
                         for point in range(batch):
@@ -201,11 +228,14 @@ def _build_two_nearest(squared: bool, unit: bool, missing: bool) -> Kernel:
                 if row % PIECE == 0:
                     list_rows(listed, row, lesser(PIECE + PADDING, stop - row))
                 n_readable = readable_width(table, row + lanes(tile))
-                gather(rows, at(listed, row % PIECE), tile, tile, n_readable, True)
+                these, upcoming = at(listed, row % PIECE), at(listed, row % PIECE + lanes(tile))
+                stride = pace_of_fetch(rows, upcoming, lanes(tile), n_clusters)
+                gather(rows, these, tile, tile, n_readable, stride == 0)
                 if unit:
                     normalise(tile, rows[3], 0.0)
+                ahead = at(rows[0], upcoming[0] * rows[1])
                 ranking = rank_tile(
-                    tile, rows[3], pointer(centers), 0, n_clusters, squared, missing
+                    tile, rows[3], pointer(centers), 0, n_clusters, squared, missing, ahead, stride
                 )
                 store(at(pointer(best), row), ranking[0])
                 store(at(pointer(second), row), ranking[1])

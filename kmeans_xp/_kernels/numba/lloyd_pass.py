@@ -25,7 +25,14 @@ from kmeans_xp._kernels.numba.gaps import (
     sure_gap,
 )
 from kmeans_xp._kernels.numba.launch import own_tile, take_part
-from kmeans_xp._kernels.numba.one_row import SPACING, add_row, in_line, row_scale, totals_width
+from kmeans_xp._kernels.numba.one_row import (
+    SPACING,
+    add_row,
+    add_row_cost,
+    in_line,
+    row_scale,
+    totals_width,
+)
 from kmeans_xp._kernels.numba.prepare import PassCenters
 from kmeans_xp._kernels.numba.recheck import recheck, stored_gap
 from kmeans_xp._kernels.numba.rounding import LEAST_SQUARE, LONGEST
@@ -47,17 +54,21 @@ from kmeans_xp._kernels.numba.tiles import (
     gather,
     layout,
     normalise,
+    pace_of_fetch,
     rank_tile,
     readable_width,
 )
 
 
 class Sums(NamedTuple):
-    """What a pass needs to move rows between clusters' sums. With no anchors, it moves none."""
+    """What a pass adds up, for each part."""
 
     weights: Doubles
     anchors: Doubles
     part_totals: Doubles
+    """The changes that come of moving rows between clusters, unless there are no anchors."""
+    part_costs: Doubles
+    """Or else, if there is room for it, the weighted cost of the sure rows."""
 
 
 class Outcome(NamedTuple):
@@ -84,6 +95,7 @@ def build_pass(squared: bool, unit: bool, missing: bool, grouped: bool) -> Kerne
         group_of, errors = pointer(bounds.group_of), pointer(centers.errors)
         scale, relative = bounds.rounding.scale, bounds.rounding.relative
         origin, counters = pointer(bounds.rounding.origin), pointer(outcome.counters)
+        points, exact = pointer(centers.rounded), pointer(centers.exact)
         spare = own_tile(queue, room, enter_kernel(queue))
         tile = cast_like(spare, errors)
         values, row_step, column_step, n_features = layout(table)
@@ -105,7 +117,7 @@ def build_pass(squared: bool, unit: bool, missing: bool, grouped: bool) -> Kerne
                 pointer(sums.part_totals),
                 part * (n_clusters + SPACING) * totals_width(n_features, missing),
             )
-            n_changed = 0
+            n_changed, costs = 0, splat(exact, 0)
             for base in range(start, stop, RUN):
                 rows = at(values, base * row_step), row_step, column_step, n_features
                 labels, n_rows = at(pointer(outcome.labels), base), lesser(RUN, stop - base)
@@ -127,17 +139,14 @@ def build_pass(squared: bool, unit: bool, missing: bool, grouped: bool) -> Kerne
                     first = group * group_size
                     last = lesser(first + group_size, n_clusters)
                     for position in range(0, count, lanes(tile)):
-                        gather(rows, at(listed, position), tile, origin, n_readable, True, scale)
+                        these, upcoming = at(listed, position), at(listed, position + lanes(tile))
+                        stride = pace_of_fetch(rows, upcoming, lanes(tile), last - first)
+                        gather(rows, these, tile, origin, n_readable, stride == 0, scale)
                         if unit:
                             normalise(tile, n_features, LEAST_SQUARE)
+                        ahead = at(rows[0], upcoming[0] * row_step)
                         best, second, index = rank_tile(
-                            tile,
-                            n_features,
-                            pointer(centers.rounded),
-                            first,
-                            last,
-                            squared,
-                            missing,
+                            tile, n_features, points, first, last, squared, missing, ahead, stride
                         )
                         store(at(ranks[0], position), simd.sqrt(best) if squared else best)
                         store(at(ranks[1], position), simd.sqrt(second) if squared else second)
@@ -164,7 +173,7 @@ def build_pass(squared: bool, unit: bool, missing: bool, grouped: bool) -> Kerne
                     while close_calls != 0:
                         lane = lowest_bit(close_calls)
                         close_calls, row = close_calls & (close_calls - 1), these[lane] + 0
-                        source, exact = in_line(rows, row, spare), pointer(centers.exact)
+                        source = in_line(rows, row, spare)
                         found[lane], left = recheck(
                             source, n_features, exact, n_clusters, limit, squared, unit, missing
                         )
@@ -185,6 +194,20 @@ def build_pass(squared: bool, unit: bool, missing: bool, grouped: bool) -> Kerne
                 else:
                     for row in range(n_rows):
                         labels[row] = nearest[row]
+                    # Costs are measured here, while the rows are still in cache.
+                    for row in range(n_rows if sums.part_costs.size else 0):
+                        if labels[row] >= 0:
+                            source, point = (
+                                in_line(rows, row, spare),
+                                at(exact, labels[row] * n_features),
+                            )
+                            embed = row_scale(source, n_features, exact, unit)
+                            weight = pointer(sums.weights)[base + row] if sums.weights.size else 1.0
+                            costs = add_row_cost(
+                                costs, source, n_features, embed, point, weight, squared, missing
+                            )
+            if sums.part_costs.size:
+                pointer(sums.part_costs)[part] = simd.sum_lanes(costs)
             fetch_add(at(counters, 1), n_changed)
 
     return lloyd_pass

@@ -16,10 +16,20 @@ from kmeans_xp._kernels.numba.scalars import at, rolled
 from kmeans_xp._kernels.numba.simd import add_cost, load_doubles, splat, where_observed
 from kmeans_xp._kernels.numba.tiles import Layout
 from kmeans_xp._runtime.arrays import HostArray
+from kmeans_xp._runtime.metric import Metric
 
 # Clusters' worth of room after each part's totals, so that no two threads share a cache line.
 SPACING = 2
 _MARGIN = np.zeros(DOUBLES)
+
+
+def embedded(centers: HostArray, metric: Metric) -> HostArray:
+    """`metric.embed` in float64, as `row_scale` does it: a product is quicker than a quotient."""
+    points = centers.astype(np.float64, copy=metric.unit)
+    if metric.unit:
+        squares = np.vecdot(points, points)
+        points *= (1 / np.sqrt(np.where(squares > 0, squares, 1)))[:, None]
+    return points
 
 
 def with_margin(points: HostArray) -> HostArray:
@@ -80,15 +90,31 @@ def row_offsets(row: Pointer, scale: float, point: Pointer, column: int) -> Any:
 
 
 @inlined
-def row_cost(
-    row: Pointer, n_features: int, scale: float, point: Pointer, squared: bool, missing: bool
+def add_row_cost(
+    total: Any,
+    row: Pointer,
+    n_features: int,
+    scale: float,
+    point: Pointer,
+    weight: float,
+    squared: bool,
+    missing: bool,
 ) -> Any:
+    """Add a row's weighted cost to the lanes of `total`."""
     costs, column = splat(point, 0), -(-n_features & (DOUBLES - 1))
     while column < n_features:
         offsets = row_offsets(row, scale, point, column)
         costs = add_cost(costs, where_observed(offsets, offsets, missing), squared)
         column = rolled(column + DOUBLES)
-    return simd.sum_lanes(costs)
+    return simd.multiply_add(costs, splat(point, weight), total)
+
+
+@inlined
+def row_cost(
+    row: Pointer, n_features: int, scale: float, point: Pointer, squared: bool, missing: bool
+) -> Any:
+    none = splat(point, -0.0)  # Unlike 0, it folds away when it is added.
+    return simd.sum_lanes(add_row_cost(none, row, n_features, scale, point, 1.0, squared, missing))
 
 
 @inlined

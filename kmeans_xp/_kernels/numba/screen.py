@@ -7,7 +7,7 @@ import numpy as np
 
 from kmeans_xp._kernels.numba.bounds import neighbours_together
 from kmeans_xp._kernels.numba.byte_products import PANEL, ROWS_AT_ONCE, SPEED_UP
-from kmeans_xp._kernels.numba.launch import aligned_zeros, kernel_for, part_length, run
+from kmeans_xp._kernels.numba.launch import aligned_zeros, kernel_for, run
 from kmeans_xp._kernels.numba.one_row import padded_width, with_margin
 from kmeans_xp._kernels.numba.quantise import (
     N_TERMS,
@@ -34,6 +34,8 @@ from kmeans_xp._runtime.plan import Plan
 _LEAST_FEATURES, _MOST_FEATURES = 32, 2**16
 # Enough rows to tell how many centres the screen leaves, and enough centres to find their middle.
 _PROBE_ROWS, _MOST_FOR_ORIGIN = 32, 31
+# What the launches and the probe take, in multiply-adds.
+_SET_UP = 2**24
 # The bounds of a batch of rows fill at most this many floats, so that they stay in cache.
 _BATCH_FLOORS = 2**17
 _NO_DOUBLES, _NO_SINGLES = np.empty(0), np.empty(0, np.float32)
@@ -54,7 +56,7 @@ def may_gain(values: HostArray, metric: Metric, n_clusters: int, n_measured: flo
     Times are in float32 multiply-adds, as measured on x86 with and without AVX-512.
     """
     n_rows, n_features = values.shape
-    if n_rows < 8 * _PROBE_ROWS or not _LEAST_FEATURES <= n_features <= _MOST_FEATURES:
+    if not _LEAST_FEATURES <= n_features <= _MOST_FEATURES:
         return False
     if not SPEED_UP or not metric.squared or metric.missing:
         return False
@@ -62,7 +64,9 @@ def may_gain(values: HostArray, metric: Metric, n_clusters: int, n_measured: flo
     # Columns that lie apart are copied together, twice.
     rounding = n_features * (16 if values.strides[1] == values.itemsize else 80) + 128 * PANEL
     measuring = n_measured * (8 * n_features + 64 * PANEL)
-    return bool(products + rounding + measuring < n_clusters * n_features)
+    # Direct differences take whole tiles of rows, and prepare the centres more slowly.
+    direct = (n_rows + 2 * PANEL) * n_clusters * n_features
+    return bool(n_rows * (products + rounding + measuring) + _SET_UP < direct)
 
 
 def open_screen(
@@ -85,8 +89,8 @@ def open_screen(
     drifts = np.zeros(n_clusters), np.zeros(MOST_GROUPS)
     bounds = ScreenBounds(_frame(points), order, group_of, size, _NO_DOUBLES, _NO_SINGLES, *drifts)
     screen = _screen_of(plan, points, bounds)
-    probe = values[:: n_rows // _PROBE_ROWS][:_PROBE_ROWS]
-    n_measured = screen_rows(plan, probe, metric, screen).counters[1] / _PROBE_ROWS
+    probe = values[:: max(16, n_rows // _PROBE_ROWS)][:_PROBE_ROWS]
+    n_measured = screen_rows(plan, probe, metric, screen).counters[1] / len(probe)
     if not may_gain(values, metric, n_clusters, n_measured):
         return None
     if table_rows:
@@ -129,12 +133,12 @@ def screen_rows(
     )
     # The rows of a batch, and those of the next, have to stay in cache too.
     most = min(MOST_BATCH, _BATCH_FLOORS // (n_clusters + 2 * n_features))
-    batch = max(1, most // ROWS_AT_ONCE) * ROWS_AT_ONCE
+    batch = max(1, min(most, max(n_rows // 2, _PROBE_ROWS)) // ROWS_AT_ONCE) * ROWS_AT_ONCE
     run(
         plan,
         kernel_for(plan, build_screen, values.dtype, metric.unit),
         values,
-        part_length(n_rows, min(max(n_rows // 16, 128), 1024)),
+        min(-(-n_rows // (16 * batch)), 8) * batch,
         screen.points.size // SPEED_UP,
         *screen,
         batch,

@@ -3,13 +3,16 @@
 Waking a thread from Python takes longer than a small pass. So between kernels a helper keeps
 watching a *board*, for about a millisecond, and gives way to any other thread that wants its core.
 A kernel posts its arguments there and starts at once; helpers join in whenever they arrive.
+
+This earns its keep in the default fit of a mid-sized table, whose hundreds of passes are short:
+on two cores, the same kernels on a `ThreadPoolExecutor` take about a fifth longer.
 """
 
-import _thread
 import ctypes
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -46,29 +49,21 @@ class SpinPool:
         self._board = np.zeros(_YIELD + 1, np.int64)
         self._board[_YIELD] = ctypes.cast(_yield_core, ctypes.c_void_p).value
         self.address = self._board.ctypes.data
-        self._on_duty: list[_thread.LockType] = []
+        self._helpers: list[Thread] = []
 
     def call(self, n_helpers: int) -> None:
         """Have this many helpers watch the board."""
-        self._on_duty = [duty for duty in self._on_duty if duty.locked()]
+        self._helpers = [helper for helper in self._helpers if helper.is_alive()]
         with suppress(RuntimeError):  # Python starts no more threads, so the caller works alone.
-            while len(self._on_duty) < n_helpers:
-                duty = _thread.allocate_lock()
-                duty.acquire()
-                # `Thread.start` waits for the thread to run, which takes as long as a small pass.
-                _thread.start_new_thread(self._serve, (duty,))
-                self._on_duty.append(duty)
-
-    def _serve(self, duty: _thread.LockType) -> None:
-        try:
-            self._watch(self._board)
-        finally:
-            duty.release()
+            while len(self._helpers) < n_helpers:
+                helper = Thread(target=self._watch, args=[self._board], name="kmeans_xp")
+                helper.start()
+                self._helpers.append(helper)
 
     def dismiss(self) -> None:
         self._board[_DISMISSED] = 1
-        while self._on_duty:
-            self._on_duty.pop().acquire()
+        while self._helpers:
+            self._helpers.pop().join()
 
 
 def build_watch() -> Callable[..., None]:

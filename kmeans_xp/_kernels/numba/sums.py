@@ -19,6 +19,7 @@ from kmeans_xp._kernels.numba.llvm import DOUBLES
 from kmeans_xp._kernels.numba.one_row import (
     SPACING,
     add_row,
+    embedded,
     in_line,
     padded_width,
     row_cost,
@@ -98,7 +99,7 @@ def own_costs(
     plan: Plan, values: HostArray, metric: Metric, centers: HostArray, labels: HostArray
 ) -> HostArray:
     costs = np.empty(len(values))
-    points = with_margin(metric.embed(np, centers.astype(np.float64)))
+    points = with_margin(embedded(centers, metric))
     kernel = compiled(_build_costs, values.dtype, metric.squared, metric.unit, metric.missing)
     run(plan, kernel, values, part_length(len(values), 4096), 0, _int32s(labels), points, costs)
     return costs

@@ -18,6 +18,8 @@ Layout: TypeAlias = tuple[Pointer, int, int, int]
 
 # A list of rows needs this much room after its end: two of the widest vectors.
 PADDING = 64
+# The CPU fetches narrower rows well enough by itself.
+_LEAST_PACED_WIDTH = 48
 
 
 @inlined
@@ -129,8 +131,7 @@ def four_costs(
     c0 = c1 = c2 = c3 = splat(tile, 0)
     column = 0
     while column < n_features:
-        if stride:
-            transpose.prefetch(at(ahead, column * stride))
+        transpose.prefetch(at(ahead, column * stride))
         x = load(at(tile, column * lanes(tile)))
         c0 = add_cost(c0, difference(x, splat(tile, p0[column]), missing), squared)
         c1 = add_cost(c1, difference(x, splat(tile, p1[column]), missing), squared)
@@ -151,6 +152,18 @@ def _rank(ranking: Any, cost: Any, number: Any) -> Any:
 
 
 @inlined
+def pace_of_fetch(rows: Layout, upcoming: Pointer, n_lanes: int, n_points: int) -> int:
+    """The `stride` at which `rank_tile` fetches the `upcoming` rows; 0 if they lie too far apart.
+
+    Fetching in order while a tile is measured hides the wait. `gather` can only fetch in a burst.
+    """
+    span, n_fours = upcoming[n_lanes - 1] - upcoming[0] + 1, (n_points + 3) >> 2
+    if rows[1] != rows[3] or rows[3] < _LEAST_PACED_WIDTH or 4 * span > 5 * n_lanes:
+        return 0
+    return int((span + n_fours - 1) // n_fours)
+
+
+@inlined
 def rank_tile(
     tile: Pointer,
     n_features: int,
@@ -158,14 +171,17 @@ def rank_tile(
     first: int,
     stop: int,
     squared: bool,
-    missing: bool = False,
+    missing: bool,
+    ahead: Pointer,
+    stride: int,
 ) -> Any:
     """The least and second least cost among points `first` to `stop`, and the former's index."""
     ranking = splat(tile, math.inf), splat(tile, math.inf), splat(tile, first)
     while first < stop:
         c0, c1, c2, c3 = four_costs(
-            tile, n_features, points, first, stop, squared, tile, 0, missing
+            tile, n_features, points, first, stop, squared, ahead, stride, missing
         )
+        ahead = at(ahead, stride * n_features)
         ranking = _rank(ranking, c0, splat(tile, first))
         if first + 1 < stop:
             ranking = _rank(ranking, c1, splat(tile, first + 1))

@@ -13,7 +13,12 @@ from kmeans_xp._kernels.numba import (
     update,
 )
 from kmeans_xp._kernels.numba.compiler import NoKernelError
-from kmeans_xp._kernels.portable.assignment import assign_rows, check_and_label, nearest
+from kmeans_xp._kernels.portable.assignment import (
+    assign_rows,
+    check_and_cost,
+    check_and_label,
+    nearest,
+)
 from kmeans_xp._kernels.portable.distances import distances as all_distances
 from kmeans_xp._kernels.portable.distances import trial_costs, two_nearest
 from kmeans_xp._kernels.portable.magnitude import largest_magnitude
@@ -46,6 +51,7 @@ def or_portable(primitive: Any, twin: Callable[..., Any]) -> Callable[..., Any]:
 _BARE: Twins = {
     assign_rows: assignment.assign_rows,
     check_and_label: assignment.check_and_label,
+    check_and_cost: assignment.check_and_cost,
     nearest: assignment.nearest,
     update_centers: update.update_centers,
     all_distances: distances.distances,
