@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_xp import config_context
-from kmeans_xp._kernels.numba import byte_products, screen
-from kmeans_xp._kernels.numba.screen_pass import ScreenBounds
+from kmeans_xp._kernels.numba.screen import byte_products, passes
+from kmeans_xp._kernels.numba.screen.bounds import ScreenBounds
 from kmeans_xp._kernels.portable.assignment import (
     Centers,
     UnmeasurableError,
@@ -51,7 +51,7 @@ def plan():
 
 @pytest.fixture
 def always_screen(monkeypatch):
-    monkeypatch.setattr(screen, "may_gain", lambda *arguments: True)
+    monkeypatch.setattr(passes, "may_gain", lambda *arguments: True)
 
 
 @pytest.mark.usefixtures("always_screen")
@@ -95,6 +95,6 @@ def test_a_row_that_cannot_be_measured_is_refused(plan, bad):
 
 def test_the_screen_is_used_only_where_it_rules_out_most_centers(plan):
     X = oracle.blobs(1000, 512, 1, dtype="float32")
-    assert screen.open_screen(plan, X, EUCLIDEAN, X[:256].astype(float))
+    assert passes.open_screen(plan, X, EUCLIDEAN, X[:256].astype(float))
     X[::2] += 1e4
-    assert not screen.open_screen(plan, X, EUCLIDEAN, X[:256].astype(float))
+    assert not passes.open_screen(plan, X, EUCLIDEAN, X[:256].astype(float))

@@ -10,8 +10,9 @@ from kmeans_xp._kernels.numba.launch import kernel_for, part_length, run
 from kmeans_xp._kernels.numba.lloyd_pass import Outcome, Sums, build_pass
 from kmeans_xp._kernels.numba.one_row import embedded, with_margin
 from kmeans_xp._kernels.numba.prepare import PassCenters, build_prepare
-from kmeans_xp._kernels.numba.screen import follow_centers, open_screen, screen_rows
-from kmeans_xp._kernels.numba.screen_pass import Findings, ScreenBounds
+from kmeans_xp._kernels.numba.screen.bounds import ScreenBounds
+from kmeans_xp._kernels.numba.screen.kernel import Findings
+from kmeans_xp._kernels.numba.screen.passes import follow_centers, open_screen, screen_rows
 from kmeans_xp._kernels.numba.sums import (
     join_totals,
     move_rows,

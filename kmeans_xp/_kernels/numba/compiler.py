@@ -1,5 +1,6 @@
 """Compiles kernels, and caches them on disk. A kernel is built by a function of its constants."""
 
+import gc
 import re
 import sys
 import zlib
@@ -96,7 +97,7 @@ def _load(build: Builder, dtype: np.dtype[Any], constants: tuple[bool, ...]) -> 
             try:
                 kernel = _dispatcher(build, dtype, constants, cached)
                 *parameters, _ = kernel.py_func.__annotations__.values()
-                kernel.compile(tuple(numba_type(kind, dtype) for kind in parameters))
+                _compile(kernel, tuple(numba_type(kind, dtype) for kind in parameters))
             except Exception as error:  # A damaged pickle can raise anything.
                 if not cached or isinstance(error, numba.errors.NumbaError):
                     raise
@@ -107,6 +108,22 @@ def _load(build: Builder, dtype: np.dtype[Any], constants: tuple[bool, ...]) -> 
             if kernel and kernel.signatures:
                 kernel.disable_compile()
                 _kernels[build, dtype, constants] = kernel
+
+
+def _compile(kernel: Any, signature: tuple[Any, ...]) -> None:
+    # Looking for garbage among the compiler's objects would add half a second to a first fit.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        kernel.compile(signature)
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+# CPython maps and unmaps a page of frames whenever a call crosses its edge, and the compiler's deep
+# recursion keeps doing so. One huge frame gets it a page with room for all, and saves as much.
+_compile.__code__ = _compile.__code__.replace(co_stacksize=2**16)
 
 
 def _dispatcher(

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from kmeans_xp._kernels.numba import screen, simd
+from kmeans_xp._kernels.numba import simd
 from kmeans_xp._kernels.numba.arguments import Doubles, Float, Int, Int32s, Int64s, Reals, Table
 from kmeans_xp._kernels.numba.compiler import Builder, Kernel, Pointer, compiled, inlined, reordered
 from kmeans_xp._kernels.numba.launch import own_tile, part_length, run, take_part
 from kmeans_xp._kernels.numba.one_row import embedded
 from kmeans_xp._kernels.numba.scalars import at, lesser, lowest_bit, pointer, rolled, scratch
+from kmeans_xp._kernels.numba.screen import passes
 from kmeans_xp._kernels.numba.simd import lanes, store
 from kmeans_xp._kernels.numba.spin_pool import enter_kernel
 from kmeans_xp._kernels.numba.sums import weights_of
@@ -56,10 +57,10 @@ def _underflow(dtype: np.dtype[Any]) -> tuple[float, float]:
 def two_nearest(
     plan: Plan, values: HostArray, metric: Metric, centers: HostArray
 ) -> tuple[HostArray, HostArray, HostArray]:
-    if screen.may_gain(values, metric, len(centers), 2.0):
+    if passes.may_gain(values, metric, len(centers), 2.0):
         points = embedded(centers, metric)
-        if opened := screen.open_screen(plan, values, metric, points):
-            found = screen.screen_rows(plan, values, metric, opened, with_costs=True)
+        if opened := passes.open_screen(plan, values, metric, points):
+            found = passes.screen_rows(plan, values, metric, opened, with_costs=True)
             return found.labels, found.best, found.second
     n_rows = len(values)
     labels = np.empty(n_rows + PADDING, np.int32)

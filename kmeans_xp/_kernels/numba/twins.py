@@ -67,4 +67,3 @@ _BARE: Twins = {
     own_costs: sums.own_costs,
 }
 TWINS: Twins = {primitive: or_portable(primitive, twin) for primitive, twin in _BARE.items()}
-TAKE_MISSING = tuple(TWINS)

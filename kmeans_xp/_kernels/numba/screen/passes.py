@@ -6,24 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeans_xp._kernels.numba.bounds import neighbours_together
-from kmeans_xp._kernels.numba.byte_products import PANEL, ROWS_AT_ONCE, SPEED_UP
 from kmeans_xp._kernels.numba.launch import aligned_zeros, kernel_for, run
 from kmeans_xp._kernels.numba.one_row import padded_width, with_margin
-from kmeans_xp._kernels.numba.quantise import (
+from kmeans_xp._kernels.numba.screen.bounds import MOST_GROUPS, ScreenBounds
+from kmeans_xp._kernels.numba.screen.byte_products import PANEL, ROWS_AT_ONCE, SPEED_UP
+from kmeans_xp._kernels.numba.screen.floors import MOST_SLOTS
+from kmeans_xp._kernels.numba.screen.kernel import Findings, build_screen, room_bytes
+from kmeans_xp._kernels.numba.screen.quantise import (
     N_TERMS,
     SQUARE,
     Frame,
     Panels,
     build_panels,
-    room_for_point,
-)
-from kmeans_xp._kernels.numba.screen_pass import (
-    MOST_BATCH,
-    MOST_GROUPS,
-    Findings,
-    ScreenBounds,
-    build_screen,
-    room_bytes,
+    in_panels,
 )
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.memory import floats
@@ -60,7 +55,7 @@ def may_gain(values: HostArray, metric: Metric, n_clusters: int, n_measured: flo
         return False
     if not SPEED_UP or not metric.squared or metric.missing:
         return False
-    products = room_for_point(n_clusters) * (n_features / SPEED_UP + 8)
+    products = in_panels(n_clusters) * (n_features / SPEED_UP + 8)
     # Columns that lie apart are copied together, twice.
     rounding = n_features * (16 if values.strides[1] == values.itemsize else 80) + 128 * PANEL
     measuring = n_measured * (8 * n_features + 64 * PANEL)
@@ -87,14 +82,17 @@ def open_screen(
         order = neighbours_together(points, order, size)
     group_of[order] = np.arange(n_clusters) // size
     drifts = np.zeros(n_clusters), np.zeros(MOST_GROUPS)
-    bounds = ScreenBounds(_frame(points), order, group_of, size, _NO_DOUBLES, _NO_SINGLES, *drifts)
+    n_groups = -(-n_clusters // size)
+    bounds = ScreenBounds(
+        _frame(points), order, group_of, size, n_groups, _NO_DOUBLES, _NO_SINGLES, *drifts
+    )
     screen = _screen_of(plan, points, bounds)
     probe = values[:: max(16, n_rows // _PROBE_ROWS)][:_PROBE_ROWS]
     n_measured = screen_rows(plan, probe, metric, screen).counters[1] / len(probe)
     if not may_gain(values, metric, n_clusters, n_measured):
         return None
     if table_rows:
-        lower = np.empty(n_rows * -(-n_clusters // size), np.float32)
+        lower = np.empty(n_rows * n_groups, np.float32)
         bounds = bounds._replace(upper=np.empty(n_rows), lower=lower)
     return screen._replace(bounds=bounds)
 
@@ -132,7 +130,7 @@ def screen_rows(
         np.zeros(2, np.int64),
     )
     # The rows of a batch, and those of the next, have to stay in cache too.
-    most = min(MOST_BATCH, _BATCH_FLOORS // (n_clusters + 2 * n_features))
+    most = min(MOST_SLOTS, _BATCH_FLOORS // (n_clusters + 2 * n_features))
     batch = max(1, min(most, max(n_rows // 2, _PROBE_ROWS)) // ROWS_AT_ONCE) * ROWS_AT_ONCE
     run(
         plan,
@@ -162,7 +160,7 @@ def _screen_of(plan: Plan, points: HostArray, bounds: ScreenBounds) -> Screen:
     terms[-1, SQUARE] = np.inf
     n_words = n_panels * PANEL * (padded_width(n_features) // 4 + 1)
     panels = Panels(aligned_zeros((n_words,), np.int32), terms.ravel())
-    kernel, room = kernel_for(plan, build_panels, points.dtype), 5 * room_for_point(n_features)
+    kernel, room = kernel_for(plan, build_panels, points.dtype), 5 * in_panels(n_features)
     run(
         plan,
         kernel,

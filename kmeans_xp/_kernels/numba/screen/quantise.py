@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from kmeans_xp._kernels.numba import simd
 from kmeans_xp._kernels.numba.arguments import Doubles, Float, Int32s, Int64s, Reals, Singles, Table
-from kmeans_xp._kernels.numba.byte_products import LEVELS, PANEL, ROW_OFFSET, store_bytes
 from kmeans_xp._kernels.numba.compiler import Kernel, Pointer, inlined
 from kmeans_xp._kernels.numba.launch import own_tile, take_part
 from kmeans_xp._kernels.numba.llvm import DOUBLES
 from kmeans_xp._kernels.numba.one_row import padded_width, row_offsets
 from kmeans_xp._kernels.numba.scalars import at, cast_like, pointer, rolled, row_of
+from kmeans_xp._kernels.numba.screen.byte_products import LEVELS, PANEL, ROW_OFFSET, store_bytes
 from kmeans_xp._kernels.numba.simd import add_cost, load, splat
 from kmeans_xp._kernels.numba.spin_pool import enter_kernel
 
@@ -42,9 +42,9 @@ class Panels(NamedTuple):
 
 
 @inlined
-def room_for_point(n_features: int) -> int:
-    """The columns of a point, in whole vectors of float32."""
-    return n_features + (-n_features & (PANEL - 1))
+def in_panels(count: int) -> int:
+    """Columns or centres, rounded up to whole vectors of float32."""
+    return count + (-count & (PANEL - 1))
 
 
 @inlined
@@ -62,7 +62,7 @@ def quantise(
     Returns the length that a byte's unit stands for, a lower bound on the row's squared length,
     an upper bound on its length before or after rounding, and one on the rounding's own length.
     """
-    origin, width = pointer(frame.origin), room_for_point(n_features)
+    origin, width = pointer(frame.origin), in_panels(n_features)
     zero, scales, first = (
         splat(singles, 0),
         splat(origin, frame.scale),
@@ -103,7 +103,7 @@ def build_panels() -> Kernel:
         n_features = points.shape[1]
         n_words = padded_width(n_features) >> 2
         singles = cast_like(own_tile(queue, room, enter_kernel(queue)), found.terms)
-        words = cast_like(at(singles, room_for_point(n_features)), order)
+        words = cast_like(at(singles, in_panels(n_features)), order)
         while True:
             part, position, stop = take_part(queue)
             if part < 0:
