@@ -24,7 +24,7 @@ def warm_up(
     *,
     missing: bool = False,
 ) -> None:
-    """Compile the CPU kernels of `fit`, `predict`, `transform` and `score`, and load them.
+    """Compile and load the CPU kernels of `fit`, `predict`, `transform` and `score` on dense rows.
 
     Call it while building an image, so that no later process compiles: the kernels are kept on
     disk, for this model of CPU, beside the package or in `NUMBA_CACHE_DIR`. Call it again when a
@@ -59,7 +59,7 @@ def warm_up(
 def _use_kernels(X: HostArray, n_clusters: int, metric: str) -> None:
     # The searches run the same kernels at every size.
     starts = ["auto", "k-means++"] if X.shape[1] == _SHAPES[0][1] else [X[-n_clusters:]]
-    with config_context(kernels="fused"), warnings.catch_warnings():
+    with config_context(kernels="fused", n_threads=2), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         for start in starts:
             model = KMeans(

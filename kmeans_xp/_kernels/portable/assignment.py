@@ -22,6 +22,8 @@ from kmeans_xp._runtime.plan import Plan
 
 # Up to this many rows, two passes over the centres are quicker than setting up a screen.
 _FEW_ROWS = 16
+# So it is with up to this many multiply-adds, even if all must then be done again exactly.
+_FEW_PRODUCTS = 2**15
 
 
 class Centers(NamedTuple):
@@ -143,9 +145,11 @@ def nearest(plan: Plan, values: Array, metric: Metric, centers: Array) -> Array:
 
 def _are_few(plan: Plan, values: Array, metric: Metric, centers: Array) -> bool:
     """Whether the rows are too few to pay for a screen."""
+    n_rows, n_cells = values.shape[0], math.prod(centers.shape)
+    if _can_shortlist(plan, metric) and metric.squared:
+        return bool((n_rows - _FEW_ROWS) * n_cells <= _FEW_PRODUCTS)
     # Setting one up costs about as much as measuring three rows directly.
-    n_spare = _FEW_ROWS if _can_shortlist(plan, metric) and metric.squared else 3
-    return bool((values.shape[0] - n_spare) * math.prod(centers.shape) <= FEW_DIFFERENCES)
+    return bool((n_rows - 3) * n_cells <= FEW_DIFFERENCES)
 
 
 def _can_shortlist(plan: Plan, metric: Metric) -> bool:
