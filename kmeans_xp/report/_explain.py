@@ -193,7 +193,7 @@ def _typical_rows(
     traits: list[list[int]],
     examples: list[HostArray],
 ) -> list[TypicalRows]:
-    """Each cluster's examples, in the columns that set it apart."""
+    """Each cluster's examples, in the columns that set it apart; at least three if there are."""
     numbers, n_used = np.concatenate(examples), table.shape[1]
     values = to_host(table.take(numbers))
     ids = numbers.tolist() if others.ids is None else others.ids[numbers.tolist()].to_list()
@@ -211,7 +211,7 @@ def _typical_rows(
     typical, first = [], 0
     for own, shown in zip(examples, traits, strict=True):
         some = slice(first, first := first + len(own))
-        shown = shown or list(range(min(n_used, 3)))
+        shown = list(dict.fromkeys([*shown, *range(min(n_used, 3))]))[: max(len(shown), 3)]
         headings = [id_name, *(heading(figures[position].column) for position in shown)]
         typical.append(TypicalRows(headings, [ids[some], *(cells(j, some) for j in shown)]))
     return typical

@@ -27,6 +27,8 @@ _FIRST_RANGE = range(2, 11)
 _FARTHEST, _ROWS_PER_CLUSTER, _SMALL_TABLE_REACH = 700, 16, 48
 # A pass of it may always cost this much work, or as much as this many centres on the whole table.
 _LEAST_WORK, _CENTERS_WORTH = 2**28, 100
+# Its centres are dense even where the rows are sparse, and are copied often.
+_CENTER_CELLS = 2**21
 # The bend is taken from k over this factor to k times it, which evens out the luck of single fits.
 _SPAN = 1.3
 # Merged clusters give a rough curve, on which noise can bend as much as overlapping groups do.
@@ -62,10 +64,9 @@ def _look_ahead(
     most = min(
         _FARTHEST,
         max(n_rows // _ROWS_PER_CLUSTER, min(2 * n_rows // _ROWS_PER_CLUSTER, _SMALL_TABLE_REACH)),
+        _CENTER_CELLS // rows.n_features,
         math.isqrt(pairs // _ROWS_PER_CLUSTER),
-        how_many(
-            rows.plan.budget, floats(_ROWS_PER_CLUSTER * width + 2 * rows.n_features, copies=4)
-        ),
+        how_many(rows.plan.budget, floats(_ROWS_PER_CLUSTER * width, copies=4)),
     )
     if most <= _SPAN * (_FIRST_RANGE[-1] + 2):
         return None

@@ -19,6 +19,8 @@ from kmeans_xp.metrics._spread import mean_distance
 # What silhouette="auto" may spend: about a second on two cores.
 _SILHOUETTE_WORK = 3 * 10**10
 _SAMPLE_SIZES = 1000, 10_000
+# Storing and comparing a row's sum for one cluster, in the units of `pass_work`.
+_SUM_WORK = 400
 # Without pairs, a row against a cluster costs about as much as this many pairs of rows.
 _PAIRS_PER_CLUSTER = 16
 # A GPU does this many times the work in a twentieth of a second.
@@ -80,11 +82,17 @@ def _linear_scores(training: Training, model: KMeans, labelling: Labelling) -> l
 
 def _sample_size(rows: Rows, metric: Metric, labellings: list[Labelling]) -> int:
     work = _SILHOUETTE_WORK * (_GPU_LEAD if rows.plan.kernels == "triton" else 1)
-    affordable = work // pass_work(rows.n_rows, rows.values_per_row, 1)
+    n_clusters = sum(len(labelling.sizes) for labelling in labellings)
+    affordable = work // (pass_work(rows.n_rows, rows.values_per_row, 1) + _SUM_WORK * n_clusters)
     if needs_matrix(rows, metric):
         return int(np.clip(affordable // _MATRIX_COST, _SAMPLE_SIZES[0] // 2, _SAMPLE_SIZES[1]))
-    n_clusters = sum(len(labelling.sizes) for labelling in labellings)
     by_pairs = metric.squared and not metric.unit
-    if affordable >= (rows.n_rows // 2 if by_pairs else _PAIRS_PER_CLUSTER * n_clusters):
+    if by_pairs:
+        return (
+            rows.n_rows
+            if 2 * affordable >= rows.n_rows
+            else int(np.clip(affordable, *_SAMPLE_SIZES))
+        )
+    if affordable >= _PAIRS_PER_CLUSTER * n_clusters:
         return rows.n_rows
-    return int(np.clip(affordable, *_SAMPLE_SIZES)) if by_pairs else _SAMPLE_SIZES[1]
+    return int(np.clip(work // (_SUM_WORK * n_clusters), *_SAMPLE_SIZES))
