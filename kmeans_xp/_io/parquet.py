@@ -108,14 +108,24 @@ class ParquetFiles(Source):
         for file, indices in groupby(groups, lambda index: self.groups[index].file):
             with _open(file) as reader:
                 for index in indices:
-                    file.check_unchanged()
-                    number, end = self.groups[index].number, self.starts[index]
-                    with _blaming(f"Row group {number} of {file.name} is damaged"):
-                        for batch in reader.iter_batches(size, [number], names):
-                            end += len(batch)
-                            yield RowBatch(end, batch if names is None else batch.select(names))
-                        if end != self.starts[index + 1]:
-                            raise OSError("it does not have the rows that the footer lists.")
+                    yield from self._read_group(reader, index, names, size)
+
+    def read_strips(self, index: int, strips: list[list[str]], size: int) -> Iterator[Any]:
+        """For each strip of columns in turn, the batches of one row group."""
+        with _open(self.groups[index].file) as reader:
+            yield from (self._read_group(reader, index, names, size) for names in strips)
+
+    def _read_group(
+        self, reader: Any, index: int, names: list[str] | None, size: int
+    ) -> Iterator[RowBatch]:
+        (file, number, _), end = self.groups[index], self.starts[index]
+        file.check_unchanged()
+        with _blaming(f"Row group {number} of {file.name} is damaged"):
+            for batch in reader.iter_batches(size, [number], names):
+                end += len(batch)
+                yield RowBatch(end, batch if names is None else batch.select(names))
+            if end != self.starts[index + 1]:
+                raise OSError("it does not have the rows that the footer lists.")
 
 
 @contextmanager

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from kmeans_xp._io.ahead import each_ahead
-from kmeans_xp._io.arrow import is_single_precision
+from kmeans_xp._io.arrow import as_floats, is_single_precision
 from kmeans_xp._io.arrow_table import ArrowColumns, check_types
 from kmeans_xp._io.parquet import PICK_COLUMNS, ParquetFiles, RowBatch, data_columns
 from kmeans_xp._io.stored import StoredTable
-from kmeans_xp._io.table import in_order
 from kmeans_xp._io.vectors import SAMPLE_VECTORS
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.config import current_config
@@ -82,8 +81,9 @@ class ParquetTable(StoredTable):
                 yield values
 
     def take(self, indices: HostArray) -> HostArray:
-        (rows, restore), done = in_order(indices), 0
-        values = np.empty((len(rows), self.shape[1]), self.dtype, self._columns.order)
+        order = np.argsort(indices, kind="stable")
+        rows, done = indices[order], 0
+        values = np.empty((len(rows), self.shape[1]), self.dtype)
         touched = np.unique(np.searchsorted(self._starts, rows, side="right") - 1)
         with closing(self._batches(touched.tolist())) as batches:
             while done < len(rows):
@@ -91,9 +91,10 @@ class ParquetTable(StoredTable):
                 if (upto := int(np.searchsorted(rows, end))) > done:
                     picks = rows[done:upto] - end + len(batch)
                     part = batch[picks] if isinstance(batch, np.ndarray) else batch.take(picks)
-                    self._write(part, values[done:upto], rows[done:upto])
-                    done = upto
-        return values if restore is None else values[restore]
+                    picked = np.empty((len(picks), self.shape[1]), self.dtype, self._columns.order)
+                    self._write(part, picked, rows[done:upto])
+                    values[order[done:upto]], done = picked, upto
+        return values
 
     def _write(self, batch: Any, values: HostArray, rows: Any) -> None:
         if isinstance(batch, np.ndarray):
@@ -127,14 +128,12 @@ class ParquetTable(StoredTable):
         strips = [self._stored[j : j + n_open] for j in range(0, self.shape[1], n_open)]
         with tempfile.TemporaryFile() as file:
             offsets = []
-            for names in strips:
+            for batches in self._source.read_strips(group, strips, _LEAST_BATCH_ROWS):
                 offsets.append(file.tell())
-                for _, batch in self._source.read_groups([group], names, _LEAST_BATCH_ROWS):
-                    cells = np.empty((len(batch), len(names)), self.dtype, "F")
-                    ArrowColumns(self.name, list(batch.schema), self._chunks).write(
-                        batch, cells, str
-                    )
-                    file.write(np.ascontiguousarray(cells).data)
+                for _, batch in batches:
+                    cells = np.array([as_floats(column) for column in batch.columns]).T
+                    with np.errstate(over="ignore"):
+                        file.write(np.ascontiguousarray(cells, self.dtype).data)
             for first in range(start, stop, size):
                 parts = [np.empty((min(size, stop - first), len(s)), self.dtype) for s in strips]
                 for offset, part in zip(offsets, parts, strict=True):

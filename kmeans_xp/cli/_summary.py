@@ -70,7 +70,7 @@ def about_fit(fitted: Fit, n_rows: int) -> Iterator[str]:
     if model.feature_scales_ is None:
         yield "Not scaled: distances are in the table's own units (see --scale)."
     elif model.feature_log_units_ is not None:
-        logged = count(np.count_nonzero(model.feature_log_units_), "skewed column")
+        logged = count(int(np.count_nonzero(model.feature_log_units_)), "skewed column")
         yield f"Scaled: the columns are standardised, after taking the logarithm of {logged}."
     else:
         why = ", because their spreads differ widely" if model.scale == "auto" else ""

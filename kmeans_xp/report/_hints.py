@@ -83,7 +83,7 @@ def _guess_deviations(model: Any, fallback: HostArray) -> HostArray:
     if model.feature_scales_ is not None:
         # A column whose logarithm was taken is skewed, and so spreads as far as its mean or more.
         is_logged = np.zeros(len(means), bool) if units is None else units > 0
-        return np.where(is_logged, 2 * np.abs(means), model.feature_scales_)
+        return np.asarray(np.where(is_logged, 2 * np.abs(means), model.feature_scales_))
     if model.metric_ == "cosine":
         return fallback
     between = np.average((model.cluster_centers_ - means) ** 2, axis=0, weights=sizes)

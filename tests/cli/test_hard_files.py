@@ -65,6 +65,7 @@ def test_totals_under_a_serial_number(fit):
 def test_an_empty_row_holds_its_place_unless_rows_have_ids(fit):
     assert [bool(c) for c in fit("x,y\n,\n1,2\n\n,\n8,9\n,\n").labels] == [False, True, False, True]
     assert [bool(c) for c in fit("x\n1\n\n8\n\n").labels] == [True, False, True]
+    assert len(fit("pipe ID,y\n1.5,2\n,\n2.5,9\n").labels) == 3
     assert [row[0] for row in fit("id,y\na,2\n,\nb,9\n").rows] == ["a", "b"]
 
 

@@ -102,8 +102,10 @@ def read_sheet(
     named = [c for c in sheet.columns if c is id_ or identifiers.may_identify(sheet, c)]
     if isinstance(sheet.source, TextFile):
         # Where rows have ids, a row without even that is no record. Elsewhere it holds a place.
-        has_ids = any(c is id_ or identifiers.is_named_like_id(sheet, c) for c in named)
-        sheet.source.skips_empty_rows = has_ids
+        ids = [c for c in named if c is id_ or identifiers.is_named_like_id(sheet, c)]
+        sheet.source.skips_empty_rows = any(
+            c.position not in sheet.source.layout.fraction_columns for c in ids
+        )
     texts = [c for c in sheet.columns if keeps_text and c.position not in sheet.source.numeric]
     sheet.read([*kept, *named, *texts], progress)
     check_short_rows(sheet)

@@ -4,17 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 from kmeans_xp._io.source import TooWideError
-from kmeans_xp._io.text.numbers import MISSING, VECTOR, is_number, marks_of
+from kmeans_xp._io.text.numbers import MISSING, PLAIN_NUMBER, VECTOR, is_number, marks_of
 from kmeans_xp._io.text.parser import Dialect, parse_rows
 
 REMARKS = ("#", "```", "\x1a")
 """How a comment, a code fence or an end-of-file mark starts."""
 _DELIMITERS = "\t;|, "  # on a tie the earlier wins: commas and spaces also occur inside cells
+_TELLING_COLUMNS = 2000  # Further ones tell no more about the delimiter or the header.
+_FRACTION = re.compile(r"-?\d*[.,]0*[1-9][-+e\d]*")
 _UNIT = re.compile(r"[(\[].*[)\]]|-")
-_PLAIN_NUMBER = re.compile(r" *-?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)? *")
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Record:
     last_line: int
     cells: list[str]
 
-    @property
+    @cached_property
     def filled(self) -> list[str]:
         return [cell.strip() for cell in self.cells if cell.strip()]
 
@@ -41,6 +43,8 @@ class TextLayout:
     """The width, less the empty columns that delimiters at the end of each line make."""
     plain_columns: list[int]
     """Those that start with numbers as programs write them, with decimal points."""
+    fraction_columns: set[int]
+    """Those that start with numbers that are not all whole."""
     vector_columns: list[int]
     """Those with cells such as ``[0.5, 1.2]``."""
     skipped_lines: int
@@ -82,6 +86,9 @@ def find_layout(
         width=width,
         n_used_columns=n_used,
         plain_columns=_plain_columns(_few(data), n_used, delimiter),
+        fraction_columns={
+            j for row in _few(data) for j, cell in enumerate(row.cells) if _FRACTION.fullmatch(cell)
+        },
         vector_columns=_vector_columns(_few(data), width),
         skipped_lines=above[-1].last_line if above else 0,
         ignored_lines=[row.line for row in above if row is not header],
@@ -147,7 +154,9 @@ def _merit(rows: list[Record]) -> tuple[bool, bool, int, bool]:
     body = _few(_body(rows))
     if not body or (width := _usual_width(body)) == 1:
         return False, False, 0, False
-    cells = [cell for row in body if len(row.cells) == width for cell in row.filled]
+    cells = [
+        cell for row in body if len(row.cells) == width for cell in row.filled[:_TELLING_COLUMNS]
+    ]
     n_numbers = sum(map(is_number, cells))
     even = all(len(row.cells) == width for row in rows)
     return n_numbers == len(cells), even and n_numbers > 0, n_numbers, True
@@ -165,7 +174,8 @@ def _split(
     rows: list[Record], body: list[Record], header_line: int | None
 ) -> tuple[Record | None, list[Record]]:
     """The header, if there is one, and the rows of data."""
-    every = list(range(_usual_width(body)))
+    width = _usual_width(body)
+    every = range(min(width, _TELLING_COLUMNS))
     by_column = zip(*(_pick(row, every) for row in _few(body)), strict=True)
     numeric = [
         j
@@ -179,7 +189,7 @@ def _split(
         if header is None and header_line:
             raise ValueError(f"--header {header_line}: no names on that line of the file's start.")
     if header is None:
-        start = next((i for i, row in enumerate(rows) if not _is_title(row, len(every))), 0)
+        start = next((i for i, row in enumerate(rows) if not _is_title(row, width)), 0)
         return None, rows[start:]
     data = [row for row in rows if row.line > header.line]
     return header, data[1:] if data and _is_units(data[0], numeric) else data
@@ -198,7 +208,9 @@ def _is_units(row: Record, numeric: list[int]) -> bool:
         return False
     if all(_UNIT.fullmatch(cell) for cell in row.filled):
         return True
-    return len(set(filter(_is_word, units))) > 1 and len(row.filled) <= len(numeric)
+    return len(set(filter(_is_word, units))) > 1 and len(row.filled[:_TELLING_COLUMNS]) <= len(
+        numeric
+    )
 
 
 def _find_header(rows: list[Record], body: list[Record], numeric: list[int]) -> Record | None:
@@ -318,7 +330,7 @@ def _plain_columns(rows: list[Record], width: int, delimiter: str) -> list[int]:
     return [
         j
         for j, cells in enumerate(columns)
-        if any(cells) and all(_PLAIN_NUMBER.fullmatch(c) or c in ("", "NA") for c in cells)
+        if any(cells) and all(PLAIN_NUMBER.fullmatch(c) or c in ("", "NA") for c in cells)
     ]
 
 

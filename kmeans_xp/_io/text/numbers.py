@@ -19,6 +19,7 @@ MISSING = (*_MISSING_WORDS, "", "\\n", "?", ".", "-", "--")
 _FLOAT = r"(?:-?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|nan)"
 VECTOR = rf"^\[\s*{_FLOAT}(?:[,\s]+{_FLOAT})*\s*\]$"
 """A list as Python, JSON or NumPy writes it."""
+PLAIN_NUMBER = re.compile(r" *-?(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)? *")
 _MINUS = "\N{MINUS SIGN}\N{EN DASH}"
 
 
@@ -42,7 +43,7 @@ _TELLING_CELLS, _MANY_CELLS = 8, 5000
 
 def is_number(cell: str) -> bool:
     """Whether a cell is a number under either decimal mark."""
-    return any(marks_of(cell))
+    return bool(PLAIN_NUMBER.fullmatch(cell)) or any(marks_of(cell))
 
 
 def marks_of(cell: str) -> Iterator[str]:
