@@ -51,6 +51,8 @@ class ParquetFiles(Source):
                 self.schemas.append(reader.schema_arrow)
             lengths = [footer.row_group(number).num_rows for number in range(footer.num_row_groups)]
             self.groups += [_Group(file, number, n) for number, n in enumerate(lengths) if n]
+        # A wide file's footer is large and slow to parse, but a folder's would be too many.
+        self._footer = footer if len(self.files) == 1 else None
         self.starts = [0, *accumulate(group.n_rows for group in self.groups)]
         schema = self.schemas[0]
         index = (schema.pandas_metadata or {}).get("index_columns", [])
@@ -106,13 +108,13 @@ class ParquetFiles(Source):
     ) -> Generator[RowBatch, None, None]:
         """The rows of these row groups, in record batches of at most `size`."""
         for file, indices in groupby(groups, lambda index: self.groups[index].file):
-            with _open(file) as reader:
+            with _open(file, self._footer) as reader:
                 for index in indices:
                     yield from self._read_group(reader, index, names, size)
 
     def read_strips(self, index: int, strips: list[list[str]], size: int) -> Iterator[Any]:
         """For each strip of columns in turn, the batches of one row group."""
-        with _open(self.groups[index].file) as reader:
+        with _open(self.groups[index].file, self._footer) as reader:
             yield from (self._read_group(reader, index, names, size) for names in strips)
 
     def _read_group(
@@ -138,11 +140,15 @@ def _blaming(fault: str) -> Iterator[None]:
         raise ValueError(f"{fault}: {error}") from None
 
 
-def _open(file: File) -> Any:
+def _open(file: File, footer: Any = None) -> Any:
     file.check_unchanged()
     with _blaming(f"{file.name} is truncated or is no Parquet file, so no row group can be found"):
         return pq.ParquetFile(
-            file.path, pre_buffer=False, buffer_size=_BUFFER_BYTES, page_checksum_verification=True
+            file.path,
+            metadata=footer,
+            pre_buffer=False,
+            buffer_size=_BUFFER_BYTES,
+            page_checksum_verification=True,
         )
 
 

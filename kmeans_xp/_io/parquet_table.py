@@ -120,7 +120,7 @@ class ParquetTable(StoredTable):
                 yield from self._source.read_groups(run, self._stored, size)
             else:
                 for group in run:
-                    yield from self._through_disk(group, max(1, n_open // 4), size)
+                    yield from self._through_disk(group, max(1, n_open // 8), 1 + size // 4)
 
     def _through_disk(self, group: int, n_open: int, size: int) -> Iterator[RowBatch]:
         """Decode a wide row group to a temporary file, a strip of columns at a time."""
