@@ -76,7 +76,7 @@ def explain(
     >>> X = [[1, 5], [2, 5], [3, 5], [10, 5], [11, 5], [15, 5]]
     >>> found = explain(KMeans(2, init=[[0, 5], [9, 5]]).fit(X), X)
     >>> found.sentences[1]
-    'High column 0 (12.0 against 7.0 overall).'
+    'High column 0 (12 against 7 overall).'
     >>> found.examples[1].tolist()
     [4, 3, 5]
     """
