@@ -14,7 +14,8 @@ from kmeans_xp._io.table import Table
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.init import seeding
-from kmeans_xp._solver.init.search import search
+from kmeans_xp._solver.init.search import searched_start
+from kmeans_xp._solver.partition import Partition
 from kmeans_xp.exceptions import warn_caller
 
 _NAMED = ("auto", "k-means++", "random", "gaussian")
@@ -49,13 +50,13 @@ def draw_start(
     init: Any,
     n_clusters: int,
     random: np.random.Generator,
-) -> Array:
-    """Starting centres, as the solver takes them."""
+) -> Array | Partition:
+    """Starting centres, as the solver takes them. Only "auto" may give a partition."""
     rows, metric = training.rows, objective.metric
     if not isinstance(init, str):
         points = _given(training, init, n_clusters, random)
     elif init == "auto":
-        points = search(rows, objective, n_clusters, random)
+        return searched_start(rows, objective, n_clusters, random)
     elif init == "k-means++":
         return seeding.centers_at(rows, metric, seeding.plusplus(rows, metric, n_clusters, random))
     elif init == "random":

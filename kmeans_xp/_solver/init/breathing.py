@@ -25,6 +25,7 @@ from kmeans_xp._solver.init.clusters import Clusters, Merger, wide_on_host
 from kmeans_xp._solver.init.split import Splits, try_splits
 from kmeans_xp._solver.init.tuning import CostModel
 from kmeans_xp._solver.lloyd import Run, lloyd
+from kmeans_xp._solver.partition import Partition
 from kmeans_xp._solver.sampling import spread_rows
 
 
@@ -41,11 +42,20 @@ def lloyd_with_momentum(
 
 
 def last_centers(run: Run, objective: Objective) -> Array:
-    """A run's centres, after one more update where that takes no pass."""
-    update = run.partition.update
-    if not objective.takes_means or run.partition.n_empty:
-        return run.partition.centers
-    return run.partition.rows.plan.device.put(update.running.targets, run.partition.rows.dtype)
+    return centers_of(run.partition, objective)
+
+
+def centers_of(found: Array | Partition, objective: Objective) -> Array:
+    """A partition's centres, after one more update where that takes no pass."""
+    if not isinstance(found, Partition):
+        return found
+    if not objective.takes_means or found.n_empty:
+        return found.centers
+    return found.rows.plan.device.put(found.update.running.targets, found.rows.dtype)
+
+
+def is_one_block(rows: Rows) -> bool:
+    return isinstance(rows, LocalRows) and len(rows.edges) == 2
 
 
 def nearest_costs(plan: Plan, values: Array, metric: Metric, centers: Array) -> tuple[Array, Array]:
@@ -64,22 +74,31 @@ class Optimum(NamedTuple):
     cost: float
     is_crisp: bool
     """Whether it ended at once, with no row changing cluster, as among separate groups."""
+    partition: Partition | None
 
 
 class Breather:
     """The moves of the search, on one sample. It counts what they cost."""
 
     def __init__(
-        self, plan: Plan, block: Block, objective: Objective, random: np.random.Generator
+        self,
+        plan: Plan,
+        block: Block,
+        objective: Objective,
+        random: np.random.Generator,
+        table: Rows | None = None,
     ) -> None:
-        self.rows, self._block = LocalRows.of_block(plan, block), block
+        """If `block` is a whole `table`, the partitions may be the table's own."""
+        is_shared = table and plan.device.on_host and is_one_block(table)
+        self.rows = table if table and is_shared else LocalRows.of_block(plan, block)
+        self._block = block
         self._plan, self._objective, self._random = plan, objective, random
         self._metric = objective.metric
         self.spent = 0.0
 
-    def on(self, block: Block) -> "Breather":
+    def on(self, block: Block, table: Rows | None = None) -> "Breather":
         """The same search, going on with another sample."""
-        other = Breather(self._plan, block, self._objective, self._random)
+        other = Breather(self._plan, block, self._objective, self._random, table)
         other.spent = self.spent
         return other
 
@@ -145,7 +164,11 @@ class Breather:
             wide_on_host(points), weights, costs / np.where(weights > 0, weights, 1)
         )
         return Optimum(
-            clusters, self._plan.device.join(partition.labels, rows.n_rows), cost, is_crisp
+            clusters,
+            self._plan.device.join(partition.labels, rows.n_rows),
+            cost,
+            is_crisp,
+            partition,
         )
 
     def repaired(self, start: Clusters) -> Optimum:

@@ -11,7 +11,14 @@ from kmeans_xp._runtime.arrays import Array, HostArray
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.init import tuning
-from kmeans_xp._solver.init.breathing import Breather, Optimum, last_centers, lloyd_with_momentum
+from kmeans_xp._solver.init.breathing import (
+    Breather,
+    Optimum,
+    centers_of,
+    is_one_block,
+    last_centers,
+    lloyd_with_momentum,
+)
 from kmeans_xp._solver.init.clusters import wide_on_host
 from kmeans_xp._solver.init.coreset import CoresetSampler
 from kmeans_xp._solver.init.one_column import best_intervals
@@ -22,6 +29,24 @@ from kmeans_xp._solver.partition import Partition
 
 def search(rows: Rows, objective: Objective, n_clusters: int, random: np.random.Generator) -> Array:
     """Centres from which a short Lloyd run on all rows reaches a good optimum."""
+    return centers_of(_search(rows, objective, n_clusters, random), objective)
+
+
+def searched_start(
+    rows: Rows, objective: Objective, n_clusters: int, random: np.random.Generator
+) -> Array | Partition:
+    """Like `search`; but if that ended on all rows, their partition, which spares a cold pass."""
+    found = _search(rows, objective, n_clusters, random)
+    centers = objective.metric.embed(rows.plan.xp, centers_of(found, objective))
+    if isinstance(found, Partition):
+        # This step also takes the momentum out of the next.
+        return found.reassigned(found.at.moved_to(rows.plan, objective.metric, centers))
+    return centers
+
+
+def _search(
+    rows: Rows, objective: Objective, n_clusters: int, random: np.random.Generator
+) -> Array | Partition:
     if n_clusters == 1:
         return random_rows(rows, objective.metric, 1, random)
     model = CostModel(rows, n_clusters)
@@ -62,13 +87,13 @@ def first_optimum(
     rows, n_clusters, plan = model.rows, model.n_clusters, model.rows.plan
     seeding_size = min(size, model.seeding_size())
     if seeding_size == rows.n_rows:
-        breather = Breather(plan, _all_of(rows), objective, random)
+        breather = Breather(plan, _all_of(rows), objective, random, rows)
         return FirstOptimum(breather, breather.repaired(breather.seed(n_clusters)), None)
     coreset = CoresetSampler(rows, objective.metric, seeding_size, random)
     breather = Breather(plan, coreset.sample(), objective, random)
     seeds = breather.seed(n_clusters)
     if size == rows.n_rows:
-        breather = breather.on(_all_of(rows))
+        breather = breather.on(_all_of(rows), rows)
         return FirstOptimum(breather, breather.repaired(seeds), None)
     least_weight = tuning.LEAST_SUPPORT * seeds.weights.sum() / seeding_size
     trusted = seeds.centers[seeds.weights >= min(least_weight, seeds.weights.max())]
@@ -86,20 +111,22 @@ def first_optimum(
 
 def _all_of(rows: Rows) -> Block:
     """The table as one block, which is not copied if it is one already."""
-    if isinstance(rows, LocalRows) and len(rows.edges) == 2:
+    if is_one_block(rows):
         return rows.map(lambda plan, block: block)[0]
     return rows.take(np.arange(rows.n_rows))
 
 
 def finish(
     model: CostModel, draw: Callable[[int], Block] | None, objective: Objective, optimum: Optimum
-) -> Array:
+) -> Array | Partition:
     """Fit the sample's optimum to the table. `draw` is None if they are one and the same."""
     rows, centers = model.rows, optimum.clusters.centers
     if model.n_clusters > 1 and rows.n_features == 1:
         centers = _cut_column(model, draw, objective, optimum)
     elif model.n_clusters > 1 and draw is not None and not optimum.is_crisp:
         return _refine(model, draw, objective, optimum)
+    elif optimum.partition and optimum.partition.rows is rows:
+        return optimum.partition
     return rows.plan.device.put(centers, rows.dtype)
 
 
@@ -118,29 +145,29 @@ def _cut_column(
 
 def _refine(
     model: CostModel, draw: Callable[[int], Block], objective: Objective, optimum: Optimum
-) -> Array:
+) -> Array | Partition:
     """Settle the centres on ever larger samples, up to a quarter of the rows or all of them."""
     rows, n_clusters = model.rows, model.n_clusters
     centers = rows.plan.device.put(optimum.clusters.centers, rows.dtype)
     size, largest, creeping = model.first_size(), model.largest_size(), False
     steps, tol = tuning.REFINING_STEPS, tuning.REFINING_TOL
 
-    def settled(sample: Rows, steps: int, tol: float) -> tuple[Array, bool]:
-        run = lloyd_with_momentum(sample, objective, centers, steps, tol)
-        return last_centers(run, objective), run.n_iter >= tuning.CREEPING_STEPS
-
     while 2 * size < largest and (creeping or size < tuning.AMPLE_PER_CENTER * n_clusters):
         size = largest if model.on_gpu else min(tuning.GROWTH * size, largest)
         # Where the centres creep along a plateau, a larger sample shows a gentler slope.
         finer = min(tol, 0.1 * n_clusters / size) if creeping else tol
-        centers, creeping = settled(LocalRows.of_block(rows.plan, draw(size)), steps, finer)
-    if model.on_gpu:
-        most = tuning.GPU_STEPS + int(tuning.GPU_REFINING / model.step(rows.n_rows))
-        return settled(rows, most, tol / 10)[0]
+        sample = LocalRows.of_block(rows.plan, draw(size))
+        run = lloyd_with_momentum(sample, objective, centers, steps, finer)
+        centers, creeping = last_centers(run, objective), run.n_iter >= tuning.CREEPING_STEPS
+        del sample, run  # Before the next is drawn.
     most = tuning.CREEPING_BUDGETS * rows.plan.budget // (rows.n_rows * model.row_bytes)
-    if creeping and largest == model.affordable_size() and most >= 2 * tuning.CREEPING_STEPS:
-        return settled(rows, min(most, 2 * steps), tol / 40)[0]
-    # A sample's optimum is not the table's if it has few rows per centre and column.
-    if size < 8 * n_clusters * rows.n_features:
-        return settled(rows, steps, tol / 2)[0]
-    return centers
+    if model.on_gpu:
+        steps, tol = tuning.GPU_STEPS + int(tuning.GPU_REFINING / model.step(rows.n_rows)), tol / 10
+    elif creeping and largest == model.affordable_size() and most >= 2 * tuning.CREEPING_STEPS:
+        steps, tol = min(most, 2 * steps), tol / 40
+    elif size < 8 * n_clusters * rows.n_features:
+        # A sample's optimum is not the table's if it has few rows per centre and column.
+        tol /= 2
+    else:
+        return centers
+    return lloyd_with_momentum(rows, objective, centers, steps, tol).partition

@@ -10,7 +10,7 @@ from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.init import tuning
-from kmeans_xp._solver.init.breathing import Optimum
+from kmeans_xp._solver.init.breathing import Optimum, centers_of
 from kmeans_xp._solver.init.search import finish, first_optimum
 from kmeans_xp._solver.init.seeding import centers_at
 from kmeans_xp._solver.init.tuning import CostModel
@@ -33,16 +33,17 @@ def search_each(
         if found:
             optimum = breather.repaired(breather.merged(optimum.clusters, k))
         effort = CostModel(rows, k).effort() * tuning.SWEEP_SHARE
-        found[k] = optimum = breather.explore(optimum, breather.spent + effort)
+        optimum = breather.explore(optimum, breather.spent + effort)
+        found[k] = optimum._replace(partition=None)  # Its bounds may be large.
     for below, k in pairwise(ks):
         if k <= 2 * below:
             start = breather.grown(found[below], k - below)
-            offered = breather.settle(start.centers, tuning.FIRST_STEPS)
+            offered = breather.settle(start.centers, tuning.FIRST_STEPS)._replace(partition=None)
             found[k] = min(found[k], offered, key=lambda each: each.cost)
     # The k mostly ask for samples of the same few sizes.
     draw = None if coreset is None else lru_cache(maxsize=3)(coreset.sample)
     for k in ks:
-        yield finish(CostModel(rows, k), draw, objective, found[k])
+        yield centers_of(finish(CostModel(rows, k), draw, objective, found[k]), objective)
 
 
 def extend(rows: Rows, objective: Objective, points: Array, k: int) -> Array:

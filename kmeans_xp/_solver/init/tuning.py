@@ -88,11 +88,11 @@ DRAWING_SHARE = 3e-4
 
 # Effort
 
-BASE_EFFORT = 2500
+BASE_EFFORT = 1900
 """What any search on a CPU may spend, times the root of k: too little for a user to notice."""
 TINY_EFFORT = 5
 """Or times k squared and the root of the rows, if that is less."""
-SAMPLE_STEPS, EFFORT_STEPS = 120, 5
+SAMPLE_STEPS, EFFORT_STEPS = 90, 5
 """A larger job may add the lesser of these many steps on the sample and on all rows."""
 GPU_EFFORT = 9000
 """On a GPU, where a move costs fifteen steps, this and the steps on all rows are all."""
