@@ -20,6 +20,8 @@ from kmeans_xp._solver.init import tuning
 
 # The most distances between centres that are held at once: on the host, what stays in cache.
 _HOST_PAIRS, _DEVICE_PAIRS = 2**20, 2**24
+# Up to this many, NumPy is done with them before a primitive has been called.
+_FEW_DIFFERENCES = 2**14
 
 
 class Clusters(NamedTuple):
@@ -185,9 +187,13 @@ class Merger:
         self.neighbours[stale] = self._nearest_others(stale)
 
     def _nearest_others(self, numbers: HostArray) -> HostArray:
-        plan = self._rows.plan
+        plan, points = self._rows.plan, self.clusters.centers
+        if len(numbers) * points.size <= _FEW_DIFFERENCES:
+            costs = self._metric.cost(np, points[numbers, None] - points)
+            costs[np.arange(len(numbers)), numbers] = math.inf
+            return np.asarray(costs.argmin(axis=1))
         xp, device = plan.xp, plan.device
-        centers = device.put(self.clusters.centers, self._rows.dtype)
+        centers = device.put(points, self._rows.dtype)
         everyone = device.arange(centers.shape[0])
         most_pairs = min(_HOST_PAIRS if device.on_host else _DEVICE_PAIRS, plan.budget // 64)
         batch, found = max(1, most_pairs // centers.shape[0]), []

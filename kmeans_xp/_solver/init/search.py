@@ -97,8 +97,8 @@ def first_optimum(
         return FirstOptimum(breather, breather.repaired(seeds), None)
     least_weight = tuning.LEAST_SUPPORT * seeds.weights.sum() / seeding_size
     trusted = seeds.centers[seeds.weights >= min(least_weight, seeds.weights.max())]
-    count = max(tuning.LEAST_BY_COST, tuning.BY_COST_PER_CENTER * n_clusters)
-    for _ in range(4):
+    count = min(max(tuning.LEAST_BY_COST, tuning.BY_COST_PER_CENTER * n_clusters), size // 4 + 1)
+    for _ in range(tuning.MOST_ROUNDS):
         usual_cost = float(np.average(seeds.mean_costs, weights=seeds.weights))
         cost = coreset.draw_by_cost(plan.device.put(trusted, rows.dtype), usual_cost, count)
         breather = breather.on(coreset.sample(size))

@@ -69,7 +69,7 @@ LEAST_BY_COST, BY_COST_PER_CENTER = 1024, 8
 """Rows drawn by cost. A group that holds 1% of the cost, or a cluster's worth, is then hit."""
 LEAST_SUPPORT = 4
 """A centre with fewer sampled rows may stand for outliers, whose weight the sample overrates."""
-HIDING_FACTOR = 1.3
+HIDING_FACTOR, MOST_ROUNDS = 1.3, 3
 """If repairs cut the cost by this factor, what they mended may have hidden more from the draws."""
 GROWTH = 6
 """From one refining sample to the next, so that all the smaller ones cost a fifth of the last."""
@@ -83,7 +83,7 @@ CREEPING_BUDGETS = 64
 """Creeping on all rows gains hundredths of a percent, so it may read only this many budgets."""
 GPU_STEPS, GPU_REFINING = 16, 5000
 """A GPU ends on all rows, with this many steps and as many more as take this long."""
-DRAWING_SHARE = 3e-4
+DRAWING_SHARE = 5e-4
 """The host's time to draw a row for a GPU, shared among the steps that are taken on it."""
 
 # Effort
@@ -212,7 +212,7 @@ class CostModel:
     def _or_all(self, size: int) -> int:
         """`size` within the budget; or all the rows, if sampling them would save little."""
         n_rows, affordable = self.rows.n_rows, self.affordable_size()
-        return n_rows if n_rows <= min(1.6 * size, affordable) else min(size, affordable)
+        return n_rows if n_rows <= min(1.6 * size, 2 * affordable) else min(size, affordable)
 
     @property
     def row_bytes(self) -> int:
