@@ -1,10 +1,6 @@
-"""Looks for a good optimum on one block of rows, by splitting clusters and merging others.
-
-After Fritzke, "Breathing k-means: superior k-means solutions through dynamic k-values", 2020.
-"""
+"""The moves of the search, on one sample: seeding, settling, splitting, merging and repair."""
 
 from functools import cached_property
-from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -75,6 +71,8 @@ class Optimum(NamedTuple):
     is_crisp: bool
     """Whether it ended at once, with no row changing cluster, as among separate groups."""
     partition: Partition | None
+    is_firm: bool = False
+    """Whether any merge would lose more than a whole cluster costs, so that no swap can pay."""
 
 
 class Breather:
@@ -116,15 +114,12 @@ class Breather:
         labels, costs = np.zeros(n_rows, np.int32), np.full(n_rows, np.inf)
         seeds, count, masses = [], 0, weights
         while count < wanted and masses.any():
-            running = masses.cumsum()
-            targets = self._random.random(batch) * running[-1]
-            drawn = np.unique(running[:-1].searchsorted(targets, side="right"))
-            seeds.append(metric.as_centers(plan.device, block.take(plan.device, drawn).values))
+            seeds.append(self._draw_seeds(masses, batch))
             new_labels, new_costs = map(
                 to_host, nearest_costs(plan, block.values, metric, seeds[-1])
             )
             labels = np.where(new_costs < costs, new_labels + np.int32(count), labels)
-            costs, count = np.minimum(new_costs, costs), count + len(drawn)
+            costs, count = np.minimum(new_costs, costs), count + seeds[-1].shape[0]
             masses = costs * weights
         model = CostModel(self.rows, wanted)
         self.spent += model.move(n_rows) + model.run(n_rows, 0)
@@ -133,6 +128,12 @@ class Breather:
         anchors = np.resize(anchors, (max(count, n_clusters), anchors.shape[1]))
         clusters = Clusters.at_means(plan, block, metric, anchors, plan.device.put(labels))
         return self.merged(clusters, n_clusters)
+
+    def _draw_seeds(self, masses: HostArray, count: int) -> Array:
+        """Centres on up to `count` different rows, drawn by mass."""
+        running, device = masses.cumsum(), self._plan.device
+        drawn = running[:-1].searchsorted(self._random.random(count) * running[-1], side="right")
+        return self._metric.as_centers(device, self._block.take(device, np.unique(drawn)).values)
 
     def merged(self, clusters: Clusters, n_clusters: int) -> Clusters:
         if len(clusters.weights) == n_clusters:
@@ -178,8 +179,11 @@ class Breather:
         """Swap centres for as long as some splits gain more than as many merges lose."""
         n_clusters = len(optimum.clusters.weights)
         while optimum.cost > 0 and n_clusters > 1:
-            clusters, splits = optimum.clusters, self._splits(optimum, self.rows.n_rows)
+            clusters = optimum.clusters
             losses = Merger(self.rows, self._metric, clusters).cheapest().losses
+            if losses[0] > (clusters.weights * clusters.mean_costs).max():
+                return optimum._replace(is_firm=True)
+            splits = self._splits(optimum, self.rows.n_rows)
             order = np.argsort(-splits.gains, stable=True)[: len(losses)]
             gains = splits.gains[order]
             shares = self._metric.objective(gains - losses) / optimum.cost
@@ -203,58 +207,33 @@ class Breather:
         chances = splits.gains * self._random.lognormal(0, tuning.GAIN_NOISE, len(splits.gains))
         return splits.apply(optimum.clusters, np.argsort(-chances, stable=True)[:count])
 
-    def explore(self, best: Optimum, effort: float) -> Optimum:
-        """Try moves on the off chance, until that keeps failing or `effort` is spent in all."""
-        n_clusters, n_rows = len(best.clusters.weights), self.rows.n_rows
-        model = CostModel(self.rows, n_clusters)
-        price = model.move(0) + model.run(n_rows, tuning.STEPS_IN + tuning.STEPS_OUT)
-        if n_clusters == 1 or self.spent + 2 * price > effort:
-            return best
-        if not best.is_crisp:
-            best = self.settle(best.clusters.centers, tuning.FIRST_STEPS)
-        patience = min(2 + n_clusters, tuning.MOST_FAILURES)
-        current, depth = best, min(n_clusters - 1, max(tuning.SHALLOW, n_clusters // 6))
-        for move in cycle([self._breathe_by_utility, self._breathe_by_merging, self._shake]):
-            if patience <= 0 or self.spent + price / 2 > effort or best.cost == 0:
-                break
-            trial = self.settle(move(current, depth), tuning.STEPS_OUT)
-            patience -= abs(trial.cost - best.cost) <= tuning.SAME * best.cost
-            if trial.cost > best.cost * (1 - tuning.LEAST_GAIN):
-                if depth > tuning.SHALLOW:
-                    depth = depth * 3 // 4
-                else:
-                    depth = 1 + int(self._random.integers(min(tuning.SHALLOW, n_clusters - 1)))
-                    patience -= 1
-            if trial.cost < best.cost * (1 + tuning.PLATEAU):
-                current = trial
-            if trial.cost < best.cost:
-                best = trial
-        return best
+    def with_more_seeds(self, optimum: Optimum, count: int) -> HostArray:
+        """The centres, and up to `count` more on rows drawn by cost."""
+        centers, device = optimum.clusters.centers, self._plan.device
+        points = device.put(centers, device.wide)
+        costs = own_costs(self._plan, self._block.values, self._metric, points, optimum.labels)
+        seeds = self._draw_seeds(to_host(costs) * self._weights, count)
+        return np.concatenate([centers, wide_on_host(seeds)])
 
-    def _breathe_by_merging(self, optimum: Optimum, depth: int) -> HostArray:
-        more = self.settle(self.grown(optimum, depth).centers, tuning.STEPS_IN)
-        return self.merged(more.clusters, len(optimum.clusters.weights)).centers
-
-    def _breathe_by_utility(self, optimum: Optimum, depth: int) -> HostArray:
+    def without_least_useful(self, clusters: Clusters, n_clusters: int) -> HostArray:
         """Drop the centres whose rows lose least. Unlike a merge, that shares them among many."""
-        more = self.settle(self.grown(optimum, depth).centers, tuning.STEPS_IN).clusters
-        centers = self._plan.device.put(more.centers, self.rows.dtype)
+        self.spent += CostModel(self.rows, n_clusters).move(self.rows.n_rows) / 2
+        centers = self._plan.device.put(clusters.centers, self.rows.dtype)
         ranks = two_nearest(self._plan, self._block.values, self._metric, centers)
         labels, best, second = map(to_host, ranks)
-        losses = np.bincount(labels, (second - best) * self._weights, len(more.weights))
-        neighbours = Merger(self.rows, self._metric, more).neighbours.tolist()
+        losses = np.bincount(labels, (second - best) * self._weights, len(clusters.weights))
+        neighbours = Merger(self.rows, self._metric, clusters).neighbours.tolist()
         dropped: list[int] = []
         spared: set[int] = set()
         for center in losses.argsort(stable=True).tolist():
             # Once its neighbour is gone, a centre is more useful than it looked.
-            if center not in spared and len(dropped) < depth:
+            if center not in spared and len(losses) - len(dropped) > n_clusters:
                 dropped.append(center)
                 spared.add(neighbours[center])
-        return np.delete(more.centers, dropped, axis=0)
+        return np.delete(clusters.centers, dropped, axis=0)
 
-    def _shake(self, optimum: Optimum, _: int) -> HostArray:
-        """Move every centre at random, which lets evenly packed clusters find a better packing."""
-        centers, _weights, mean_costs = optimum.clusters
-        noise = self._random.standard_normal(centers.shape)
-        scales = self._metric.length(np, mean_costs / self._metric.cost(np, noise))
-        return np.asarray(self._metric.embed(np, centers + tuning.SHAKE * scales[:, None] * noise))
+    def shaken(self, clusters: Clusters) -> HostArray:
+        """Every centre moved at random, which lets evenly packed clusters pack better."""
+        noise, metric = self._random.standard_normal(clusters.centers.shape), self._metric
+        scales = tuning.SHAKE * metric.length(np, clusters.mean_costs / metric.cost(np, noise))
+        return np.asarray(metric.embed(np, clusters.centers + scales[:, None] * noise))

@@ -21,6 +21,7 @@ from kmeans_xp._solver.init.breathing import (
 )
 from kmeans_xp._solver.init.clusters import wide_on_host
 from kmeans_xp._solver.init.coreset import CoresetSampler
+from kmeans_xp._solver.init.explore import explore
 from kmeans_xp._solver.init.one_column import best_intervals
 from kmeans_xp._solver.init.seeding import random_rows
 from kmeans_xp._solver.init.tuning import CostModel
@@ -52,7 +53,7 @@ def _search(
     model = CostModel(rows, n_clusters)
     breather, optimum, coreset = first_optimum(model, objective, model.first_size(), random)
     if rows.n_features > 1:
-        optimum = breather.explore(optimum, model.effort())
+        optimum = explore(breather, optimum, model.effort(), random)
     return finish(model, coreset.sample if coreset else None, objective, optimum)
 
 
@@ -64,7 +65,8 @@ def quick_search(
     # Sampling a table that is hardly larger costs more than it saves.
     size = size if rows.n_rows > 3 * size else rows.n_rows
     breather, optimum, coreset = first_optimum(model, objective, size, random)
-    optimum = breather.explore(optimum, model.step(rows.n_rows) + n_clusters // 2 * model.step(0))
+    effort = model.step(rows.n_rows) + n_clusters // 2 * model.step(0)
+    optimum = explore(breather, optimum, breather.spent + effort, random)
     centers = rows.plan.device.put(optimum.clusters.centers, rows.dtype)
     larger = model.largest_size()
     if coreset is None or larger < 2 * size:

@@ -11,6 +11,7 @@ from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.init import tuning
 from kmeans_xp._solver.init.breathing import Optimum, centers_of
+from kmeans_xp._solver.init.explore import explore
 from kmeans_xp._solver.init.search import finish, first_optimum
 from kmeans_xp._solver.init.seeding import centers_at
 from kmeans_xp._solver.init.tuning import CostModel
@@ -33,7 +34,7 @@ def search_each(
         if found:
             optimum = breather.repaired(breather.merged(optimum.clusters, k))
         effort = CostModel(rows, k).effort() * tuning.SWEEP_SHARE
-        optimum = breather.explore(optimum, breather.spent + effort)
+        optimum = explore(breather, optimum, breather.spent + effort, random)
         found[k] = optimum._replace(partition=None)  # Its bounds may be large.
     for below, k in pairwise(ks):
         if k <= 2 * below:

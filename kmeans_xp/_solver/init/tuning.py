@@ -42,10 +42,11 @@ PLATEAU = 4e-3
 """The next breath starts from any outcome this close to the best, to cross flat ground."""
 SAME = 2e-5
 """Outcomes this close are the same optimum. Meeting it again suggests there is no better one."""
-SHALLOW = 5
-"""Failures shrink a breath to this many centres. From then on its depth is drawn at random."""
+DEPTHS, DEEP_SHARE = (4, 8), 1 / 6
+"""A breath adds this share of k, less after each failure, and in the end a number in this range.
+Shallower ones seldom leave an optimum, and deeper ones spoil as much as they mend."""
 MOST_FAILURES = 12
-"""Of shallow breaths. Later ones seldom gain."""
+"""Of breaths in that range. Later ones seldom gain."""
 FIRST_STEPS, STEPS_IN, STEPS_OUT = 10, 3, 10
 """The most Lloyd steps after seeding, splitting and merging: enough to rank the outcomes."""
 BREATH_TOL = 5e-4
@@ -54,7 +55,7 @@ OVERSHOOT = 0.4
 """How far past its target a centre is moved, as a share of its step. More makes centres swing."""
 GAIN_NOISE = 0.5
 """The spread of the log of a random factor on each gain, so that other clusters get their turn."""
-SHAKE = 0.6
+SHAKE = 0.7
 """How far a shake moves each centre, as a share of its cluster's radius."""
 SWEEP_SHARE = 0.5
 """A start from a neighbouring k needs only this share of a lone search's effort."""
@@ -88,8 +89,8 @@ DRAWING_SHARE = 5e-4
 
 # Effort
 
-BASE_EFFORT = 1900
-"""What any search on a CPU may spend, times the root of k: too little for a user to notice."""
+BASE_EFFORT = 4000
+"""What any search on a CPU may spend, times k ** 0.3: too little for a user to notice."""
 TINY_EFFORT = 5
 """Or times k squared and the root of the rows, if that is less."""
 SAMPLE_STEPS, EFFORT_STEPS = 90, 5
@@ -177,7 +178,7 @@ class CostModel:
         if self.on_gpu:
             return GPU_EFFORT + EFFORT_STEPS * whole
         sampled = self.step(self.first_size()) - self.step(0)
-        base = BASE_EFFORT * math.sqrt(self.n_clusters)
+        base = BASE_EFFORT * self.n_clusters**0.3
         # A user who fits tiny tables fits many, and their optima are easy to find.
         base = min(base, TINY_EFFORT * self.n_clusters**2 * self.rows.n_rows**0.5)
         return base + min(SAMPLE_STEPS * sampled, max(4 * base, EFFORT_STEPS * whole))
