@@ -72,7 +72,7 @@ class Optimum(NamedTuple):
     """Whether it ended at once, with no row changing cluster, as among separate groups."""
     partition: Partition | None
     is_firm: bool = False
-    """Whether any merge would lose more than a whole cluster costs, so that no swap can pay."""
+    """Whether it is crisp, and any merge would lose more than a whole cluster costs."""
 
 
 class Breather:
@@ -182,7 +182,7 @@ class Breather:
             clusters = optimum.clusters
             losses = Merger(self.rows, self._metric, clusters).cheapest().losses
             if losses[0] > (clusters.weights * clusters.mean_costs).max():
-                return optimum._replace(is_firm=True)
+                return optimum._replace(is_firm=optimum.is_crisp)
             splits = self._splits(optimum, self.rows.n_rows)
             order = np.argsort(-splits.gains, stable=True)[: len(losses)]
             gains = splits.gains[order]
@@ -235,5 +235,6 @@ class Breather:
     def shaken(self, clusters: Clusters) -> HostArray:
         """Every centre moved at random, which lets evenly packed clusters pack better."""
         noise, metric = self._random.standard_normal(clusters.centers.shape), self._metric
-        scales = tuning.SHAKE * metric.length(np, clusters.mean_costs / metric.cost(np, noise))
+        scales = metric.length(np, clusters.mean_costs / metric.cost(np, noise))
+        scales *= self._random.uniform(*tuning.SHAKES)
         return np.asarray(metric.embed(np, clusters.centers + scales[:, None] * noise))

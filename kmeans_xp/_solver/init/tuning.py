@@ -55,8 +55,8 @@ OVERSHOOT = 0.4
 """How far past its target a centre is moved, as a share of its step. More makes centres swing."""
 GAIN_NOISE = 0.5
 """The spread of the log of a random factor on each gain, so that other clusters get their turn."""
-SHAKE = 0.7
-"""How far a shake moves each centre, as a share of its cluster's radius."""
+SHAKES = 0.5, 1.2
+"""How far a shake moves each centre, in cluster radii. Many clusters need less than a few do."""
 SWEEP_SHARE = 0.5
 """A start from a neighbouring k needs only this share of a lone search's effort."""
 
@@ -204,8 +204,8 @@ class CostModel:
 
     def affordable_size(self) -> int:
         """The most sampled rows that the budget allows, unless that is too few to search on."""
-        # While it is drawn, a sample exists up to three times over.
-        each = 3 * self.row_bytes + floats(16)
+        # While it is drawn, a sample exists up to three times over, and draws by cost add to it.
+        each = 4 * self.row_bytes + floats(16)
         most = min(how_many(self.rows.plan.budget, each), self.speeds.most_rows)
         least = min(LEAST_SAMPLE, how_many(_LEAST_BYTES, each))
         return int(max(most, least, 8 * self.n_clusters))
