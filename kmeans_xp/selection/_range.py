@@ -33,7 +33,7 @@ _CENTER_CELLS = 2**21
 _SPAN = 1.3
 # Merged clusters give a rough curve, on which noise can bend as much as overlapping groups do.
 # After Lloyd steps, noise stays under the second figure.
-_HINT, _EVIDENCE = 1.3, 1.75
+_HINT, _EVIDENCE = 1.3, 1.9
 # Up to here every k is tried. Beyond it, k grows by this factor, apart from those near the bend.
 _EVERY_K, _GROWTH = 25, 1.4
 
