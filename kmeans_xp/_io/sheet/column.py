@@ -49,7 +49,7 @@ class Column:
 
     def skim_text(self, cells: Any, first_row: int, na: Sequence[str]) -> bool:
         """Tally many strings as text without parsing each, if a sample shows them to be."""
-        if self.decimal or len(cells) < 16 * _SAMPLE_CELLS:
+        if len(cells) < 16 * _SAMPLE_CELLS or numbers.is_number(cells[0].as_py() or ""):
             return False
         rows = np.append(
             np.arange(_SAMPLE_CELLS),

@@ -58,7 +58,7 @@ def find_identifiers(sheet: Sheet, columns: list[Column]) -> list[Column]:
 def choose_id(sheet: Sheet, candidates: list[Column]) -> Column | None:
     """The first kept column that tells all rows apart. A named one beats a saved index."""
     for column in sorted(candidates, key=lambda c: bool(_PANDAS_INDEX.fullmatch(c.name))):
-        if may_identify(sheet, column) and is_distinct(sheet, column):
+        if sheet.is_kept(column) and is_distinct(sheet, column):
             return column
     return None
 
@@ -90,7 +90,7 @@ def _is_identifier_by_name(sheet: Sheet, column: Column) -> bool:
     if not _is_named_like_counter(column):
         return False
     if column.n_texts:
-        return is_distinct(sheet, column)
+        return sheet.is_kept(column) and is_distinct(sheet, column)
     if len(values := _whole_numbers(sheet, column)) < 2:
         return False
     steps, distinct = np.diff(values), np.unique(values)

@@ -99,13 +99,21 @@ def read_sheet(
     sheet: Sheet, id_: Column | None, kept: list[Column], keeps_text: bool, progress: bool = False
 ) -> None:
     """Read the rows, keeping the cells of `kept` and of whatever may identify them."""
-    named = [c for c in sheet.columns if c is id_ or identifiers.may_identify(sheet, c)]
-    if isinstance(sheet.source, TextFile):
-        # Where rows have ids, a row without even that is no record. Elsewhere it holds a place.
-        ids = [c for c in named if c is id_ or identifiers.is_named_like_id(sheet, c)]
-        sheet.source.skips_empty_rows = any(
-            c.position not in sheet.source.layout.fraction_columns for c in ids
+    source = sheet.source
+    fractions = source.layout.fraction_columns if isinstance(source, TextFile) else set()
+    named = [
+        column
+        for column in sheet.columns
+        if column is id_
+        or (
+            identifiers.may_identify(sheet, column)
+            and (column.position not in fractions or identifiers.is_named_like_id(sheet, column))
         )
+    ]
+    if isinstance(source, TextFile):
+        # Where rows have ids, a row without even that is no record. Elsewhere it holds a place.
+        ids = (c for c in named if c is id_ or identifiers.is_named_like_id(sheet, c))
+        source.skips_empty_rows = any(column.position not in fractions for column in ids)
     texts = [c for c in sheet.columns if keeps_text and c.position not in sheet.source.numeric]
     sheet.read([*kept, *named, *texts], progress)
     check_short_rows(sheet)

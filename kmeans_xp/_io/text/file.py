@@ -1,8 +1,9 @@
 """A delimited text file, read in batches."""
 
 import codecs
-import io
+import re
 from collections.abc import Collection, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ from kmeans_xp._io.text.parser import ParsedRows, check_quotations, open_quotati
 from kmeans_xp._runtime.arrays import HostArray
 
 MAX_LINE_BYTES = 2**24
-_BLOCK_BYTES = 2**24
+# Smaller blocks stay in the cache, but each column of a block has a fixed cost.
+_BLOCK_BYTES, _COLUMN_BYTES = 2**24, 2**16
 # The layout is worked out from this many lines: the fewer where they are long.
 _FEWEST_LINES, _MOST_LINES, _SAMPLE_BYTES = 30, 200, 2**16
 # Short rows are filled with blanks, and a block's rows must not grow without bound that way.
@@ -85,14 +87,17 @@ class TextFile(Source):
     def _blocks(self, size: int) -> Iterator[bytes]:
         """Whole lines in UTF-8. Arrow's own streaming reader would run far ahead in memory."""
         try:
-            with io.TextIOWrapper(self._open(), self._encoding, newline="") as stream:
-                text = stream.read(size).removeprefix("\N{BYTE ORDER MARK}")
-                while text:
-                    if len(rest := stream.readline(MAX_LINE_BYTES)) == MAX_LINE_BYTES:
+            with pa.transcoding_input_stream(self._open(), self._encoding, "utf-8") as stream:
+                rest = stream.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
+                while more := stream.read(size):
+                    # A last carriage return may be half of a line's end.
+                    if end := more.rfind(b"\n") + 1 or more.rfind(b"\r", 0, -1) + 1:
+                        yield _valid(rest + memoryview(more)[:end])
+                        rest = b""
+                    if len(rest := rest + more[end:]) > MAX_LINE_BYTES:
                         raise ValueError(f"a line is over the limit of {MAX_LINE_BYTES >> 20} MiB.")
-                    ending = "" if (rest or text).endswith("\n") else "\n"
-                    yield (text + rest + ending).encode()
-                    text = stream.read(size)
+            if rest:
+                yield _valid(rest if rest.endswith(b"\n") else rest + b"\n")
         except UnicodeError:
             message = f"the text is not all {self._encoding}. Name its encoding with --encoding."
             raise ValueError(message) from None
@@ -131,16 +136,18 @@ class TextFile(Source):
 
     def _parsed_blocks(self, numeric: set[int]) -> Iterator[tuple[bytes, ParsedRows]]:
         line, skipped, rest = 1, self.layout.skipped_lines, b""
-        for block in self._blocks(_BLOCK_BYTES):
+        for block in self._blocks(
+            min(_BLOCK_BYTES, max(_BLOCK_BYTES // 4, _COLUMN_BYTES * self.width))
+        ):
             text = rest + block
             if line <= skipped:
-                stream = io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
-                above = [each for _, each in zip(range(line, skipped + 1), stream, strict=False)]
-                line, text = line + len(above), text[len("".join(above).encode()) :]
+                n_above = skipped + 1 - line
+                above = list(islice(re.finditer(rb"\r\n?|\n", text), n_above))
+                line, text = line + len(above), text[above[-1].end() :]
             if not text:
                 continue
-            n_lines = text.count(b"\n") if b"\r" not in text else len(text.splitlines())
-            if n_lines * self.width > _MOST_BLOCK_CELLS:
+            most_lines = _MOST_BLOCK_CELLS // self.width
+            if len(text) > most_lines and _count_lines(text) > most_lines:
                 raise ValueError(
                     f"most lines from line {line} have far fewer than {self.width} cells."
                 )
@@ -149,7 +156,8 @@ class TextFile(Source):
             if any(rows.columns[j].type == "string" for j in numeric):
                 numeric = set()  # What spoilt this block is likely to spoil the next.
             n_used, line = rows.lines[-1] - line, rows.lines[-1]
-            rest = b"".join(text.splitlines(keepends=True)[n_used:]) if n_used < n_lines else b""
+            is_open = b'"' in text and n_used < _count_lines(text)
+            rest = b"".join(text.splitlines(keepends=True)[n_used:]) if is_open else b""
             if len(rest) > MAX_LINE_BYTES:
                 break
             yield text, rows
@@ -195,6 +203,18 @@ class TextFile(Source):
                 f"line {rows.lines[short[0]]} has {rows.n_cells[short[0]]} cells, but the table "
                 f"has {self.width} columns. Spaces cannot show which are missing: write NA there."
             )
+
+
+def _count_lines(text: bytes) -> int:
+    lone_returns = text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0
+    return text.count(b"\n") + lone_returns
+
+
+def _valid(lines: bytes) -> bytes:
+    """`lines`, if they are UTF-8, ending with a line feed."""
+    if not lines.isascii():
+        lines.decode()
+    return lines + b"\n" if lines.endswith(b"\r") else lines
 
 
 def _without_cells(rows: ParsedRows) -> HostArray:

@@ -107,8 +107,9 @@ def _read(
 ) -> list[Any]:
     types = {str(j): pa.float64() if j in numeric else pa.string() for j in range(width)}
     # Only on one thread does Arrow know the number of an uneven row.
-    n_pieces = 1 if on_uneven else pa.cpu_count()
-    piece_bytes = max(_LEAST_PIECE_BYTES, 1 + len(text) // n_pieces)
+    piece_bytes = 1 + len(text)
+    if on_uneven is None:
+        piece_bytes = max(_LEAST_PIECE_BYTES, min(piece_bytes // pa.cpu_count(), 2**12 * width))
     table = pyarrow.csv.read_csv(
         pa.py_buffer(text),
         pyarrow.csv.ReadOptions(
