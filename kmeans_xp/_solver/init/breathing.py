@@ -26,7 +26,7 @@ from kmeans_xp._solver.sampling import spread_rows
 
 
 def lloyd_with_momentum(
-    rows: Rows, objective: Objective, centers: Array, steps: int, tol: float
+    rows: Rows, objective: Objective, centers: Array | Partition, steps: int, tol: float
 ) -> Run:
     """A Lloyd run whose middle steps carry momentum, which is quicker and skips shallow optima."""
 
@@ -206,14 +206,6 @@ class Breather:
         )
         chances = splits.gains * self._random.lognormal(0, tuning.GAIN_NOISE, len(splits.gains))
         return splits.apply(optimum.clusters, np.argsort(-chances, stable=True)[:count])
-
-    def with_more_seeds(self, optimum: Optimum, count: int) -> HostArray:
-        """The centres, and up to `count` more on rows drawn by cost."""
-        centers, device = optimum.clusters.centers, self._plan.device
-        points = device.put(centers, device.wide)
-        costs = own_costs(self._plan, self._block.values, self._metric, points, optimum.labels)
-        seeds = self._draw_seeds(to_host(costs) * self._weights, count)
-        return np.concatenate([centers, wide_on_host(seeds)])
 
     def without_least_useful(self, clusters: Clusters, n_clusters: int) -> HostArray:
         """Drop the centres whose rows lose least. Unlike a merge, that shares them among many."""

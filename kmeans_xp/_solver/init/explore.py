@@ -27,7 +27,7 @@ def explore(
     current, patience = best, min(2 + n_clusters, tuning.MOST_FAILURES)
     shallowest, shallow = tuning.DEPTHS
     depth = max(shallow, int(n_clusters * tuning.DEEP_SHARE))
-    moves = deque([_seed_and_drop, _split_and_merge, _shake])
+    moves = deque([_split_and_drop, _split_and_merge, _shake])
     while patience > 0 and breather.spent + price / 2 < effort and best.cost > 0:
         move = moves.popleft()
         start = move(breather, current, min(depth, n_clusters - 1))
@@ -48,8 +48,8 @@ def explore(
     return best
 
 
-def _seed_and_drop(breather: Breather, optimum: Optimum, depth: int) -> HostArray:
-    more = breather.settle(breather.with_more_seeds(optimum, depth), tuning.STEPS_IN)
+def _split_and_drop(breather: Breather, optimum: Optimum, depth: int) -> HostArray:
+    more = breather.settle(breather.grown(optimum, depth).centers, tuning.STEPS_IN)
     return breather.without_least_useful(more.clusters, len(optimum.clusters.weights))
 
 

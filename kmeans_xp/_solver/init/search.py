@@ -72,7 +72,9 @@ def quick_search(
     if coreset is None or larger < 2 * size:
         return Partition.around(breather.rows, objective.metric, centers)
     sample = LocalRows.of_block(rows.plan, coreset.sample(larger))
-    return lloyd_with_momentum(sample, objective, centers, 10, 1e-4).partition
+    return lloyd_with_momentum(
+        sample, objective, centers, tuning.FIRST_STEPS, tuning.LAST_TOL
+    ).partition
 
 
 class FirstOptimum(NamedTuple):
@@ -128,7 +130,10 @@ def finish(
     elif model.n_clusters > 1 and draw is not None and not optimum.is_crisp:
         return _refine(model, draw, objective, optimum)
     elif optimum.partition and optimum.partition.rows is rows:
-        return optimum.partition
+        if optimum.is_crisp:
+            return optimum.partition
+        steps, tol = tuning.REFINING_STEPS, tuning.LAST_TOL
+        return lloyd_with_momentum(rows, objective, optimum.partition, steps, tol).partition
     return rows.plan.device.put(centers, rows.dtype)
 
 

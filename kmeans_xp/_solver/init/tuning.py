@@ -42,7 +42,7 @@ PLATEAU = 4e-3
 """The next breath starts from any outcome this close to the best, to cross flat ground."""
 SAME = 2e-5
 """Outcomes this close are the same optimum. Meeting it again suggests there is no better one."""
-DEPTHS, DEEP_SHARE = (4, 8), 1 / 6
+DEPTHS, DEEP_SHARE = (2, 8), 1 / 5
 """A breath adds this share of k, less after each failure, and in the end a number in this range.
 Shallower ones seldom leave an optimum, and deeper ones spoil as much as they mend."""
 MOST_FAILURES = 12
@@ -55,8 +55,8 @@ OVERSHOOT = 0.4
 """How far past its target a centre is moved, as a share of its step. More makes centres swing."""
 GAIN_NOISE = 0.5
 """The spread of the log of a random factor on each gain, so that other clusters get their turn."""
-SHAKES = 0.5, 1.2
-"""How far a shake moves each centre, in cluster radii. Many clusters need less than a few do."""
+SHAKES = 0.4, 0.8
+"""How far a shake moves each centre, in cluster radii. Less leads straight back; more loses the optimum."""
 SWEEP_SHARE = 0.5
 """A start from a neighbouring k needs only this share of a lone search's effort."""
 
@@ -78,6 +78,8 @@ AMPLE_PER_CENTER = 20_000
 """With this many rows each, centres cost the table about as little extra as the default `tol`."""
 REFINING_STEPS, REFINING_TOL = 40, 6e-5
 """For each sample. A smaller gain would fit its noise rather than the table."""
+LAST_TOL = 2e-4
+"""Down to this gain a step, momentum saves more plain steps than it takes."""
 CREEPING_STEPS = 8
 """A run this long is creeping along a plateau, where momentum beats plain steps by far."""
 CREEPING_BUDGETS = 64
@@ -89,11 +91,11 @@ DRAWING_SHARE = 5e-4
 
 # Effort
 
-BASE_EFFORT = 4000
-"""What any search on a CPU may spend, times k ** 0.3: too little for a user to notice."""
+BASE_EFFORT = 3200
+"""What any search on a CPU may spend, times k ** 0.4: too little for a user to notice."""
 TINY_EFFORT = 5
 """Or times k squared and the root of the rows, if that is less."""
-SAMPLE_STEPS, EFFORT_STEPS = 90, 5
+SAMPLE_STEPS, EFFORT_STEPS = 70, 5
 """A larger job may add the lesser of these many steps on the sample and on all rows."""
 GPU_EFFORT = 9000
 """On a GPU, where a move costs fifteen steps, this and the steps on all rows are all."""
@@ -178,7 +180,7 @@ class CostModel:
         if self.on_gpu:
             return GPU_EFFORT + EFFORT_STEPS * whole
         sampled = self.step(self.first_size()) - self.step(0)
-        base = BASE_EFFORT * self.n_clusters**0.3
+        base = BASE_EFFORT * self.n_clusters**0.4
         # A user who fits tiny tables fits many, and their optima are easy to find.
         base = min(base, TINY_EFFORT * self.n_clusters**2 * self.rows.n_rows**0.5)
         return base + min(SAMPLE_STEPS * sampled, max(4 * base, EFFORT_STEPS * whole))
