@@ -149,7 +149,7 @@ def one_column(options, targets):
     import pandas as pd
 
     frame = pd.read_csv(options.data / "messy" / "CC GENERAL.csv").select_dtypes("number")
-    columns = [frame[name].dropna().to_numpy(float) for name in frame]
+    columns = [frame[name].dropna().to_numpy(float, copy=True) for name in frame]
     print_heading("Each column of CC GENERAL, k", "Worst % above the optimum", "ms", "ckwrap, ms")
     worst, n_unordered = [], 0
     for k in (3, 5, 8, 20):

@@ -128,4 +128,5 @@ def spread_rows(n_rows: int, count: int, random: np.random.Generator) -> HostArr
     leeway = 0 if n_stretches == 1 else length // per_stretch // 2
     pattern = (stratified(per_stretch, random) * (length - leeway)).astype(np.int64)
     starts = np.arange(n_stretches) * n_rows // n_stretches
-    return np.add.outer(starts + random.integers(leeway + 1, size=n_stretches), pattern).ravel()
+    starts += random.integers(leeway + 1, size=n_stretches)
+    return np.ravel(starts[:, None] + pattern)

@@ -116,7 +116,8 @@ def first_optimum(
 def _all_of(rows: Rows) -> Block:
     """The table as one block, which is not copied if it is one already."""
     if is_one_block(rows):
-        return rows.map(lambda plan, block: block)[0]
+        blocks: list[Block] = rows.map(lambda plan, block: block)
+        return blocks[0]
     return rows.take(np.arange(rows.n_rows))
 
 

@@ -56,7 +56,7 @@ OVERSHOOT = 0.4
 GAIN_NOISE = 0.5
 """The spread of the log of a random factor on each gain, so that other clusters get their turn."""
 SHAKES = 0.4, 0.8
-"""How far a shake moves each centre, in cluster radii. Less leads straight back; more loses the optimum."""
+"""How far a shake moves centres, in cluster radii. Less leads back; more loses the optimum."""
 SWEEP_SHARE = 0.5
 """A start from a neighbouring k needs only this share of a lone search's effort."""
 
@@ -180,9 +180,9 @@ class CostModel:
         if self.on_gpu:
             return GPU_EFFORT + EFFORT_STEPS * whole
         sampled = self.step(self.first_size()) - self.step(0)
-        base = BASE_EFFORT * self.n_clusters**0.4
+        base = BASE_EFFORT * math.pow(self.n_clusters, 0.4)
         # A user who fits tiny tables fits many, and their optima are easy to find.
-        base = min(base, TINY_EFFORT * self.n_clusters**2 * self.rows.n_rows**0.5)
+        base = min(base, TINY_EFFORT * self.n_clusters**2 * math.sqrt(self.rows.n_rows))
         return base + min(SAMPLE_STEPS * sampled, max(4 * base, EFFORT_STEPS * whole))
 
     def seeding_size(self) -> int:
