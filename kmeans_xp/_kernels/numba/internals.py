@@ -20,9 +20,12 @@ LEAN_OPTIONS = {
 def cpu_features() -> frozenset[str]:
     """LLVM's names for what the CPU that Numba compiles for can do, such as "avx2"."""
     try:
-        features = cpu_target.target_context.codegen().magic_tuple()[2]
-    except AttributeError:
+        _, model, features = cpu_target.target_context.codegen().magic_tuple()
+    except (AttributeError, ValueError):
         return frozenset()
+    # On ARM, LLVM lists few features of the host, and takes the rest from the model's name.
+    if model.startswith(("apple-m", "neoverse-")) and "-dotprod" not in features:
+        features += ",+dotprod"
     return frozenset(name[1:] for name in features.split(",") if name.startswith("+"))
 
 
