@@ -128,7 +128,7 @@ def _measure_piece(
         ahead = at(rows[0], (position + lead) * row_step)
         for first in range(0, n_points, 4):
             c0, c1, c2, c3 = four_costs(
-                tile, n_features, points, first, n_points, squared, ahead, stride, missing
+                tile, n_features, points, first, n_points, squared, ahead, stride, missing, True
             )
             ahead = at(ahead, stride * n_features)
             target = at(costs, first * PIECE + position)

@@ -33,7 +33,9 @@ def embedded(centers: HostArray, metric: Metric) -> HostArray:
 
 
 def with_margin(points: HostArray) -> HostArray:
-    """A flat copy with memory before it. Masked lanes in an unmapped page slow a load tenfold."""
+    """Flat, with memory before it. Masked lanes in an unmapped page slow a load tenfold."""
+    if points.shape[-1] % DOUBLES == 0:  # No lane is masked.
+        return points.ravel()
     return np.concatenate((_MARGIN, points.ravel()))[DOUBLES:]
 
 

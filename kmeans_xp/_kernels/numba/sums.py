@@ -15,7 +15,6 @@ from kmeans_xp._kernels.numba.launch import (
     run_parts,
     take_part,
 )
-from kmeans_xp._kernels.numba.llvm import DOUBLES
 from kmeans_xp._kernels.numba.one_row import (
     SPACING,
     add_row,
@@ -37,6 +36,9 @@ from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
+# With so many cells, a table of totals for each part costs more than taking rows out of order.
+_LARGE_TOTALS = 2**17
+
 
 class _Moves(NamedTuple):
     rows: Int64s
@@ -47,6 +49,9 @@ class _Moves(NamedTuple):
 def cluster_stats(
     plan: Plan, block: Block, metric: Metric, anchors: HostArray, labels: HostArray
 ) -> ClusterStats:
+    if anchors.size >= _LARGE_TOTALS and metric.squared and not metric.missing:
+        nowhere = np.full(len(labels), -1, np.int32)
+        return move_rows(plan, block, metric, anchors, nowhere, _int32s(labels)).stats
     part_rows, totals = totals_per_part(plan, block.values, len(anchors), metric.missing)
     kernel = compiled(
         _build_totals, block.values.dtype, metric.squared, metric.unit, metric.missing
@@ -84,7 +89,7 @@ def move_rows(
         spare,
         weights_of(block),
         moves,
-        with_margin(anchors) if values.shape[1] % DOUBLES else anchors.ravel(),
+        with_margin(anchors),
         totals.ravel(),
     )
     n_changed = len(moved) if block.weights is None else np.count_nonzero(block.weights[moved])

@@ -119,10 +119,12 @@ def four_costs(
     ahead: Pointer,
     stride: int,
     missing: bool = False,
+    twice: bool = False,
 ) -> tuple[Any, Any, Any, Any]:
     """The tile's costs at four points from `first`. Those from `stop` on repeat the last.
 
-    Meanwhile it fetches the memory from `ahead`, `stride` elements for each column.
+    Meanwhile it fetches the memory from `ahead`, `stride` elements for each column. Doing so
+    `twice` a column misses no cache line, even if the stride is a whole vector.
     """
     p0 = at(points, first * n_features)
     p1 = at(points, lesser(first + 1, stop - 1) * n_features)
@@ -132,6 +134,8 @@ def four_costs(
     column = 0
     while column < n_features:
         transpose.prefetch(at(ahead, column * stride))
+        if twice:
+            transpose.prefetch(at(ahead, column * stride + (stride >> 1)))
         x = load(at(tile, column * lanes(tile)))
         c0 = add_cost(c0, difference(x, splat(tile, p0[column]), missing), squared)
         c1 = add_cost(c1, difference(x, splat(tile, p1[column]), missing), squared)
