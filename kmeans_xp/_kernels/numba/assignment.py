@@ -31,6 +31,7 @@ from kmeans_xp._kernels.portable.assignment import (
 )
 from kmeans_xp._runtime.arrays import HOST, HostArray
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import batches, floats, how_many
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
@@ -62,9 +63,10 @@ def assign_rows(
         changes = move_rows(plan, block, metric, anchors, old, found.labels)
     else:
         state, changes, unsure = _assign_directly(plan, block, metric, centers, anchors, before)
-    batch = max(1, plan.budget // (64 * block.values.shape[1]))
-    for first in range(0, len(unsure), batch):
-        rows = unsure[first : first + batch]
+    if len(unsure) == 0:
+        return state, changes
+    for some in batches(len(unsure), how_many(plan.budget, floats(values.shape[1], copies=8))):
+        rows = unsure[some]
         close_calls = block.take(HOST, rows)
         labels = exact_labels(plan, close_calls.values, metric, centers.values)
         more = relabelled(plan, close_calls, metric, anchors, state.labels[rows], labels)
@@ -170,5 +172,5 @@ def _pass(
 
 def _listed(found: Findings | Outcome) -> HostArray:
     """The unsure rows, in an order that does not depend on the threads."""
-    unsure: HostArray = found.unsure[: found.counters[0]]
-    return np.sort(unsure) if len(unsure) else unsure
+    count = found.counters.item(0)
+    return np.sort(found.unsure[:count]) if count else _NOTHING

@@ -18,6 +18,7 @@ from kmeans_xp._kernels.numba.rounding import Rounding, rounding_for
 from kmeans_xp._kernels.numba.tiles import PADDING
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import floats
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
@@ -52,7 +53,7 @@ def no_bounds(centers: HostArray, metric: Metric) -> Bounds:
 def new_bounds(plan: Plan, block: Block, centers: HostArray, metric: Metric) -> Bounds:
     n_rows, (n_clusters, n_features) = len(block.values), centers.shape
     table_rows = max(block.table_rows, n_rows, 1)
-    affordable = plan.budget // (16 * table_rows)
+    affordable = plan.budget // floats(table_rows, copies=2)
     wanted = n_clusters // max(16, _GROUP_WORK // (n_features + 4))
     n_groups = min(wanted, affordable, _MOST_GROUPS)
     _, order, group_of, size, rounding = no_bounds(centers, metric)

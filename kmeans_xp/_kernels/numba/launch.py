@@ -78,7 +78,11 @@ def run_parts(
     plan: Plan, kernel: Kernel, n_rows: int, part_rows: int, row_work: int, *arguments: Any
 ) -> None:
     """Call `kernel(queue, *arguments)` on enough threads to finish every part."""
-    n_parts, n_threads = -(-n_rows // part_rows), _count_threads(plan, n_rows, part_rows, row_work)
+    n_parts = -(-n_rows // part_rows)
+    if n_rows * row_work < _SEAT_WORK:  # A small pass is over in the time that the rest takes.
+        kernel(np.array((0, n_parts, part_rows, n_rows, 0, 1, 0), np.int64), *arguments)
+        return
+    n_threads = _count_threads(plan, n_rows, part_rows, row_work)
     per_round = max(2 * n_threads, _ROUND_WORK // (part_rows * row_work))
     for first in range(0, n_parts, per_round):
         board = _call_helpers(plan, n_threads - 1, n_rows * row_work) if n_threads > 1 else 0
@@ -87,7 +91,7 @@ def run_parts(
 
 
 def _count_threads(plan: Plan, n_rows: int, part_rows: int, row_work: int) -> int:
-    if n_rows <= part_rows:
+    if n_rows * row_work < _SEAT_WORK:
         return 1
     return min(plan.n_threads, -(-n_rows // part_rows), 1 + n_rows * row_work // _SEAT_WORK)
 

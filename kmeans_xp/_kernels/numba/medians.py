@@ -26,6 +26,7 @@ from kmeans_xp._kernels.numba.tiles import layout
 from kmeans_xp._kernels.portable.medians import Brackets, Collected, Tally
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import floats, how_many
 from kmeans_xp._runtime.plan import Plan
 
 _RUN = 1024
@@ -33,7 +34,7 @@ _RUN = 1024
 
 def tally(plan: Plan, block: Block, labels: HostArray, brackets: Brackets) -> Tally:
     table, (n_clusters, n_features, _) = block.values, brackets.marks.shape
-    most_parts = min(32, plan.budget // (320 * n_clusters * (n_features + 16)))
+    most_parts = min(32, how_many(plan.budget // 8, floats(n_clusters * (n_features + 16), 5)))
     part_rows = part_length(len(table), max(256 * n_clusters, 2**15 // n_features), most_parts)
     n_parts = -(-len(table) // part_rows)
     room = n_features + int(min(brackets.room, n_features) * part_rows)

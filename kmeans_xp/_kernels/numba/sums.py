@@ -33,6 +33,7 @@ from kmeans_xp._kernels.portable.assignment import Changes
 from kmeans_xp._kernels.portable.sums import ClusterStats
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import floats, how_many
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
@@ -124,7 +125,7 @@ def _split(
 ) -> tuple[int, tuple[int, ...]]:
     n_rows, n_features = shape
     width = totals_width(n_features, missing)
-    most_parts = min(256, budget // (64 * n_clusters * width))
+    most_parts = min(256, how_many(budget // 8, floats(n_clusters * width)))
     # Short tables are split all the same, so that threads can share them.
     least_rows = min(max(32 * n_clusters, 4096), max(n_rows // 8, 512, 2**15 // (n_features + 32)))
     part_rows = part_length(n_rows, least_rows, most_parts)

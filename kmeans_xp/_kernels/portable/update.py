@@ -120,8 +120,8 @@ def update_centers(
     values = plan.device.put(ahead, centers.values.dtype)
     following = centers.moved_to(plan, metric, xp.where(is_empty[:, None], centers.values, values))
 
-    flags = xp.astype(xp.stack([is_empty, following.movement > 0, is_inaccurate]), wide)
-    totals = xp.sum(xp.concat([flags, xp.stack([costs, spreads])]), axis=1)
+    flags = xp.astype(xp.concat([is_empty, following.movement > 0, is_inaccurate]), wide)
+    totals = xp.sum(xp.reshape(xp.concat([flags, costs, spreads]), (5, -1)), axis=1)
     status = xp.concat([xp.astype(changes.n_changed, wide), totals])
     running = RunningStats(anchors, stats, peak_weights, peak_costs, targets)
     return Update(running, means, costs, following, Status(*to_host(status).tolist()))
