@@ -1,5 +1,7 @@
 """The ``kmeans-xp`` command. Nothing heavy is imported until a command runs."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -15,6 +17,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse_arguments(argv)
     if argv is None:
         sys.meta_path.insert(0, _WithoutPandas)
+        # Loading Numba makes many objects and little garbage. Sparing the collector from going
+        # through them, then and at exit, saves over a tenth of a second.
+        gc.set_threshold(500_000)
+        atexit.register(gc.freeze)
     try:
         if arguments.command == "warm-up":  # It reads no table, and so needs no extra.
             from kmeans_xp._estimators.warm_up import warm_up

@@ -295,6 +295,11 @@ def test_identifiers(read, name):
     assert table.ids[0] == "1"
 
 
+def test_serial_dates_are_known_by_their_heading_and_size(read):
+    table = read("Joined,orders created,salary\n44201,7,44201\n44900,9,44900\n")
+    assert table.features == ["orders created", "salary"]
+
+
 def test_named_columns(read):
     text = 'id,"a,b",c,D\n1,2,3,4\n5,6,7,9\n'
     assert read(text, Request(columns=["a,b", "d,id"])).features == ["a,b", "D", "id"]

@@ -17,6 +17,9 @@ from kmeans_xp._runtime.arrays import HostArray
 _DATE = "date or time"
 _DATE_WORDS = {"date", "datetime", "timestamp", "datum", "fecha", "dob"}
 _LEAST_SERIAL_DATE = 10_000  # In a spreadsheet's count of days, the year 1927.
+# These headings stand above dates only if the values would be the years 1982 to 2050.
+_EVENT_WORDS = {"day", "joined", "created", "updated", "opened", "closed", "signup", "since"}
+_RECENT = 30_000, 55_000
 
 
 @dataclass(frozen=True)
@@ -166,7 +169,13 @@ def _holds_date_numbers(sheet: Sheet, column: Column) -> bool:
         return False
     values = sheet.numbers(column)
     values = values[~np.isnan(values)]
-    if _DATE_WORDS.intersection(identifiers.words(column.name)):
+    words = identifiers.words(column.name)
+    if (
+        _EVENT_WORDS.intersection(words)
+        and _RECENT[0] <= values.min() <= values.max() <= _RECENT[1]
+    ):
+        return True
+    if _DATE_WORDS.intersection(words):
         return bool(np.median(values) >= _LEAST_SERIAL_DATE)
     if not 19_000_101 <= values.min() <= values.max() <= 21_001_231:
         return False
