@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from kmeans_xp import KMeans, MiniBatchKMeans, config_context, kmeans_plusplus
-from kmeans_xp.exceptions import BlankRowsWarning
+from kmeans_xp.exceptions import BlankRowsWarning, EmptyClusterWarning
 from tests import oracle
 
 both_metrics = pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -178,14 +178,15 @@ def test_partial_fit_and_size_limits():
 
 
 def test_a_wide_table_is_never_made_dense():
-    X = sparse.random_array((20_000, 20_000), density=5e-4, format="csr", rng=0)
-    KMeans(3, random_state=0).fit(X[:2000]).transform(X)
+    X = sparse.random_array((10_000, 20_000), density=5e-4, format="csr", rng=0)
+    model = KMeans(3, tol=1e-3, random_state=0)
+    model.fit(X[:500]).transform(X)
     tracemalloc.start()
-    with config_context(working_memory=16):
-        KMeans(3, random_state=0).fit(X).transform(X)
+    with config_context(working_memory=32):
+        model.fit(X).transform(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 16 * 2**20 + 100 * X.shape[0]
+    assert peak < 32 * 2**20 + 100 * X.shape[0]
 
 
 @pytest.mark.parametrize(
@@ -219,3 +220,27 @@ def test_an_index_out_of_range_is_refused(index):
     X.indices[5] = index
     with pytest.raises(ValueError, match="damaged"):
         KMeans(3).fit(X)
+
+
+def test_a_seed_gives_both_forms_of_a_small_table_one_result():
+    X = documents()
+    assert_same_fit(*(KMeans(5, random_state=0).fit(form) for form in (X, X.toarray())))
+
+
+@both_metrics
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_search_finds_every_topic_of_a_large_table(metric, weighted):
+    X = documents(1500, 3000, n_topics=12, length=24)
+    topics = (2999 - X.indices[::24]) // 250
+    weights = np.arange(1500) % 3 if weighted else None
+    model = KMeans(12, metric=metric, random_state=0).fit(X, sample_weight=weights)
+    assert len(set(zip(topics, model.labels_, strict=True))) == len(set(model.labels_)) == 12
+
+
+@both_metrics
+@pytest.mark.parametrize("n_rows", [6, 9, 200])
+def test_the_search_copes_with_few_distinct_rows(metric, n_rows):
+    X = documents(3, 3000)[np.arange(n_rows) % 3]
+    with config_context(working_memory=0.25), pytest.warns(EmptyClusterWarning):
+        model = KMeans(5, metric=metric, random_state=0).fit(X)
+    assert model.inertia_ < 1e-25

@@ -18,6 +18,8 @@ from kmeans_xp._runtime.sparse import SparseValues
 _CANCELLED = 2.0**-10
 # What is left of a point's squared length below this share is the rounding of the long sums.
 NO_REST = 2.0**-92
+# The share of its mass that a cluster is taken to keep when its only row leaves.
+LEAST_LEFT = 2.0**-20
 
 
 class Ranks(NamedTuple):
@@ -54,6 +56,33 @@ def product_ranks(plan: Plan, values: SparseValues, metric: Metric, points: Poin
     row_bytes = floats(len(points.values) + values.values_per_row)
     parts = zip(*plan.chunks(of_chunk, values.shape[0], row_bytes), strict=True)
     return Ranks(*map(np.concatenate, parts))
+
+
+class Members(NamedTuple):
+    labels: HostArray
+    weights: HostArray
+    masses: HostArray
+    """For each cluster, the positive weight with which it holds its centre."""
+    joining: float
+    """The share of a row's weight that counts where it would join a cluster."""
+
+
+@host_primitive
+def least_rises(
+    plan: Plan, values: SparseValues, metric: Metric, points: Points, members: Members
+) -> tuple[HostArray, HostArray]:
+    """The cluster to whose cost each row adds least, and that rise per unit of its weight.
+
+    That is its cost times mass / (mass + weight), or in its own cluster mass / (mass - weight).
+    """
+    labels, least = np.empty(values.shape[0], np.int32), np.empty(values.shape[0])
+    for rows in row_batches(plan, len(labels), 2 * len(members.masses)):
+        is_own = members.labels[rows, None] == np.arange(len(members.masses))
+        joint = members.masses + np.where(is_own, -1, members.joining) * members.weights[rows, None]
+        rises = product_costs(plan, values[rows, :], metric, points)
+        rises *= members.masses / np.maximum(joint, LEAST_LEFT * members.masses)
+        labels[rows], least[rows] = rises.argmin(axis=1), rises.min(axis=1)
+    return labels, least
 
 
 @host_primitive

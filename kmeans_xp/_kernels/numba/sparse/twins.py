@@ -11,6 +11,7 @@ _BARE: Twins = {
     points.sum_squares: direct.sum_squares,
     costs.product_costs: products.product_costs,
     costs.product_ranks: products.product_ranks,
+    costs.least_rises: products.least_rises,
     costs.direct_costs: direct.direct_costs,
     labels.dense_costs: ties.dense_costs,
     sums.sum_offsets: direct.sum_offsets,
