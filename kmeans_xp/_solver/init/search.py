@@ -9,6 +9,7 @@ from kmeans_xp._blocks.local import LocalRows
 from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._runtime.arrays import Array, HostArray
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._solver.batches import Draws
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.init import tuning
 from kmeans_xp._solver.init.breathing import (
@@ -24,6 +25,7 @@ from kmeans_xp._solver.init.coreset import CoresetSampler
 from kmeans_xp._solver.init.explore import explore
 from kmeans_xp._solver.init.one_column import best_intervals
 from kmeans_xp._solver.init.seeding import random_rows
+from kmeans_xp._solver.init.sparse_search import dense_if_small, sparse_search
 from kmeans_xp._solver.init.tuning import CostModel
 from kmeans_xp._solver.partition import Partition
 
@@ -39,7 +41,7 @@ def searched_start(
     """Like `search`; but if that ended on all rows, their partition, which spares a cold pass."""
     found = _search(rows, objective, n_clusters, random)
     centers = objective.metric.embed(rows.plan.xp, centers_of(found, objective))
-    if isinstance(found, Partition):
+    if isinstance(found, Partition) and found.rows is rows:
         # This step also takes the momentum out of the next.
         return found.reassigned(found.at.moved_to(rows.plan, objective.metric, centers))
     return centers
@@ -50,6 +52,8 @@ def _search(
 ) -> Array | Partition:
     if n_clusters == 1:
         return random_rows(rows, objective.metric, 1, random)
+    if (rows := dense_if_small(rows)).is_sparse:
+        return sparse_search(rows, objective.metric, n_clusters, random)
     model = CostModel(rows, n_clusters)
     breather, optimum, coreset = first_optimum(model, objective, model.first_size(), random)
     if rows.n_features > 1:
@@ -61,6 +65,10 @@ def quick_search(
     rows: Rows, objective: Objective, n_clusters: int, size: int, random: np.random.Generator
 ) -> Partition:
     """The search for mini-batches, on about `size` rows. The result's rows stand for the table."""
+    if (rows := dense_if_small(rows)).is_sparse:
+        rows = Draws(rows, random).sample(tuning.GROWTH * size)
+        centers = sparse_search(rows, objective.metric, n_clusters, random)
+        return Partition.around(rows, objective.metric, centers)
     model = CostModel(rows, n_clusters)
     # Sampling a table that is hardly larger costs more than it saves.
     size = size if rows.n_rows > 3 * size else rows.n_rows

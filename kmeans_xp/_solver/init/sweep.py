@@ -12,8 +12,9 @@ from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.init import tuning
 from kmeans_xp._solver.init.breathing import Optimum, centers_of
 from kmeans_xp._solver.init.explore import explore
-from kmeans_xp._solver.init.search import finish, first_optimum
+from kmeans_xp._solver.init.search import finish, first_optimum, search
 from kmeans_xp._solver.init.seeding import centers_at
+from kmeans_xp._solver.init.sparse_search import dense_if_small
 from kmeans_xp._solver.init.tuning import CostModel
 from kmeans_xp._solver.partition import Partition
 from kmeans_xp._solver.refill import farthest_rows
@@ -27,6 +28,9 @@ def search_each(
     On the way down, each k is merged out of the one above. On the way up, it is offered the one
     below with some clusters split, so that a lucky find at any k spreads to all.
     """
+    if (rows := dense_if_small(rows)).is_sparse:
+        yield from (search(rows, objective, k, random) for k in ks)
+        return
     widest = CostModel(rows, ks[-1])
     breather, optimum, coreset = first_optimum(widest, objective, widest.first_size(), random)
     found: dict[int, Optimum] = {}

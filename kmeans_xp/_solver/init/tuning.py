@@ -135,8 +135,6 @@ class Speeds(NamedTuple):
 
 CPU = Speeds(55, 5e-3, 6e-5, 7e-6, 8, 450, 0.035, 0.02, rows_per_center=128, most_rows=math.inf)
 GPU = Speeds(170, 1e-4, 1.2e-6, 4e-9, 48, 2500, 0.1, 0.1, rows_per_center=32, most_rows=900_000)
-_SPARSE_FACTOR = 8
-"""A stored value of a sparse row takes as long as this many of a dense one."""
 
 
 @dataclass(frozen=True)
@@ -170,8 +168,7 @@ class CostModel:
     @property
     def _row(self) -> float:
         speeds, width = self.speeds, self.rows.values_per_row
-        terms = width * (_SPARSE_FACTOR if self.rows.is_sparse else 1) + speeds.padding
-        compared = self.n_clusters * terms * speeds.term
+        compared = self.n_clusters * (width + speeds.padding) * speeds.term
         return (width + 12) * speeds.column + compared
 
     def effort(self) -> float:
@@ -220,5 +217,4 @@ class CostModel:
     @property
     def row_bytes(self) -> int:
         rows = self.rows
-        index_bytes = 4 if rows.is_sparse else 0
-        return int(rows.values_per_row * (rows.plan.xp.finfo(rows.dtype).bits // 8 + index_bytes))
+        return int(rows.values_per_row * rows.plan.xp.finfo(rows.dtype).bits // 8)
