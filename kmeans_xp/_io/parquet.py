@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from kmeans_xp._io.arrow import holds_numbers, holds_vectors, is_single_precision
 from kmeans_xp._io.parquet_folder import files_in
-from kmeans_xp._io.source import BATCH_CELLS, MAX_COLUMNS, Batch, Source, TooWideError
+from kmeans_xp._io.source import BATCH_CELLS, MAX_COLUMNS, SheetBatch, SheetSource, TooWideError
 from kmeans_xp._io.stored import File
 
 PICK_COLUMNS = "kmeans_xp.scan(path, columns=[...]) picks columns."
@@ -34,7 +34,7 @@ class _Group(NamedTuple):
     n_rows: int
 
 
-class ParquetFiles(Source):
+class ParquetFiles(SheetSource):
     header: list[str]
 
     def __init__(self, path: Path) -> None:
@@ -73,7 +73,7 @@ class ParquetFiles(Source):
         self.vectors = {j for j, t in enumerate(schema.types) if holds_vectors(t)}
         self.single_precision = {j for j, t in enumerate(schema.types) if is_single_precision(t)}
 
-    def batches(self, verbatim: Collection[int]) -> Iterator[Batch]:
+    def batches(self, verbatim: Collection[int]) -> Iterator[SheetBatch]:
         schema = self.schemas[0]
         if len(self.files) > 1:
             self.check_columns(schema.names, only=True)
@@ -85,7 +85,7 @@ class ParquetFiles(Source):
             cells = dict(enumerate(batch.columns + ranges))
             for j in set(verbatim) & set(range(len(schema))):  # Files may differ in their types.
                 cells[j] = cells[j].cast(schema.types[j]) if len(self.files) > 1 else cells[j]
-            yield Batch(len(batch), cells)
+            yield SheetBatch(len(batch), cells)
 
     def check_columns(self, names: Sequence[str], only: bool) -> None:
         """Each file must have each of `names` once. With `only`, it may add just an index."""

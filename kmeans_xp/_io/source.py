@@ -27,7 +27,7 @@ class ReadOptions:
     """Counted from 1, or 0 for no header."""
 
 
-class Batch(NamedTuple):
+class SheetBatch(NamedTuple):
     n_rows: int
     cells: dict[int, Any]
     """An Arrow array for each column's position."""
@@ -35,7 +35,7 @@ class Batch(NamedTuple):
     """All the columns, where they are stored as one matrix. `cells` may then leave them out."""
 
 
-class Source(ABC):
+class SheetSource(ABC):
     header: list[str] | None
     width: int
     index_names: Sequence[str] = ()
@@ -53,7 +53,7 @@ class Source(ABC):
     """Guesses that the user should hear of."""
 
     @abstractmethod
-    def batches(self, verbatim: Collection[int]) -> Iterator[Batch]:
+    def batches(self, verbatim: Collection[int]) -> Iterator[SheetBatch]:
         """The rows in order. The columns at `verbatim` come as the file has them."""
 
     def place(self, row: int) -> str:

@@ -18,10 +18,10 @@ from kmeans_xp._io.source import ReadOptions
 from kmeans_xp._text import count, printable
 from kmeans_xp.cli import _summary
 from kmeans_xp.cli._fitting import fit_model
-from kmeans_xp.cli._labelling import Labelling, label_rows, write_labels
+from kmeans_xp.cli._labelling import RowLabels, label_rows, write_labels
 from kmeans_xp.cli._paths import check_outputs
 from kmeans_xp.cli._report import write_report
-from kmeans_xp.cli._saved import Saved
+from kmeans_xp.cli._saved import SavedFit
 from kmeans_xp.exceptions import BlankRowsWarning
 from kmeans_xp.report._describe import describe_sheet
 from kmeans_xp.report._hints import column_deviations, sample_rows
@@ -47,7 +47,7 @@ def fit(arguments: Namespace) -> None:
     check_outputs(outputs, [arguments.table])
     # Only --save may replace the model that a refit starts from.
     check_outputs(outputs | {"--save": None}, [arguments.init])
-    start = Saved.read(arguments.init) if arguments.init else None
+    start = SavedFit.read(arguments.init) if arguments.init else None
     if start:
         start.check_refit(arguments.k)
     request = Request(
@@ -64,7 +64,7 @@ def fit(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     check_outputs({"-o": _output(arguments)}, [arguments.table, arguments.model])
-    saved = Saved.read(arguments.model)
+    saved = SavedFit.read(arguments.model)
     model = saved.model.set_params(device=arguments.device)
     sheet, roles, X = _read(arguments, Request(arguments.id, keep=arguments.keep), saved)
     _say(*_summary.about_columns(sheet, roles))
@@ -91,7 +91,7 @@ def demo(arguments: Namespace) -> None:
 
 
 def _fit_sheet(
-    arguments: Namespace, sheet: Sheet, roles: Roles, X: Features, start: Saved | None
+    arguments: Namespace, sheet: Sheet, roles: Roles, X: Features, start: SavedFit | None
 ) -> None:
     notes = _say(*_summary.about_columns(sheet, roles))
     sample, gaps = sample_rows(X), count_gaps(X)
@@ -111,7 +111,7 @@ def _fit_sheet(
         notes += _say(*_summary.about_skew(fitted.model, labelling, sample, X))
         notes += _say(*_summary.about_drift(start, sample, X) if start else ())
     if arguments.save:
-        Saved.of(fitted.model, sheet, roles, column_deviations(sample)).write(arguments.save)
+        SavedFit.of(fitted.model, sheet, roles, column_deviations(sample)).write(arguments.save)
         _say(f"Wrote the model to {arguments.save}")
     if arguments.report:
         with _optional("The report"):
@@ -133,7 +133,7 @@ def _open(arguments: Namespace, saved_na: Sequence[str] = ()) -> Sheet:
 
 
 def _read(
-    arguments: Namespace, request: Request, saved: Saved | None
+    arguments: Namespace, request: Request, saved: SavedFit | None
 ) -> tuple[Sheet, Roles, Features]:
     with naming(arguments.table):
         sheet = _open(arguments, saved.na if saved else ())
@@ -151,7 +151,7 @@ def _output(arguments: Namespace) -> Path | None:
     return None if arguments.output in (None, Path("-")) else Path(arguments.output)
 
 
-def _write_labels(path: Path | None, sheet: Sheet, roles: Roles, labelling: Labelling) -> None:
+def _write_labels(path: Path | None, sheet: Sheet, roles: Roles, labelling: RowLabels) -> None:
     if n_formulas := write_labels(path, sheet, roles, labelling):
         cells = count(n_formulas, "cell")
         _say(f"Put an apostrophe before {cells} that a spreadsheet would run as a formula.")

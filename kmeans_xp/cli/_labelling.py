@@ -17,26 +17,26 @@ NO_LABEL = -1
 _BATCH_ROWS = 2**18
 
 
-class Labelling(NamedTuple):
+class RowLabels(NamedTuple):
     labels: HostArray
     distances: HostArray | None
     n_filled: int = 0
     """Rows that were labelled with training means in place of their missing cells."""
 
 
-def label_rows(model: Any, X: Features, gaps: HostArray, distance: bool) -> Labelling:
+def label_rows(model: Any, X: Features, gaps: HostArray, distance: bool) -> RowLabels:
     """`gaps` counts each row's missing cells."""
     if not gaps.any() or (model.missing == "ignore" and model.metric_ != "cosine"):
         if not hasattr(model, "labels_"):
             found = model.predict(X, return_distance=distance)
-            return Labelling(*found) if distance else Labelling(found, None)
-        return Labelling(model.labels_, _own_distances(model, X) if distance else None)
+            return RowLabels(*found) if distance else RowLabels(found, None)
+        return RowLabels(model.labels_, _own_distances(model, X) if distance else None)
     usable = 2 * gaps <= X.shape[1]
     labels, distances = np.full(len(gaps), NO_LABEL, np.int32), np.full(len(gaps), np.nan)
     if usable.any():
         filled = without_gaps(X, usable, model.feature_means_)
         labels[usable], distances[usable] = model.predict(filled, return_distance=True)
-    return Labelling(labels, distances if distance else None, int(np.sum(gaps[usable] > 0)))
+    return RowLabels(labels, distances if distance else None, int(np.sum(gaps[usable] > 0)))
 
 
 def _own_distances(model: Any, X: Features) -> HostArray:
@@ -50,7 +50,7 @@ def _own_distances(model: Any, X: Features) -> HostArray:
     return np.asarray(distances)
 
 
-def write_labels(path: Path | None, sheet: Sheet, roles: Roles, labelling: Labelling) -> int:
+def write_labels(path: Path | None, sheet: Sheet, roles: Roles, labelling: RowLabels) -> int:
     """Write the labels, and count the cells that were kept from running as formulas."""
     labels, distances, _ = labelling
     is_empty = labels == NO_LABEL

@@ -12,7 +12,7 @@ from kmeans_xp._io.sheet.roles import Roles
 from kmeans_xp._io.sheet.sheet import Sheet
 from kmeans_xp._text import count
 from kmeans_xp.cli._fitting import Fit
-from kmeans_xp.cli._labelling import Labelling
+from kmeans_xp.cli._labelling import RowLabels
 
 # What --ignore names stays off the page, which may be passed around.
 _DESCRIBED = ("text", "--truth", "not in --columns", "beside the vectors")
@@ -24,7 +24,7 @@ def write_report(
     roles: Roles,
     X: Features,
     fitted: Fit,
-    labelling: Labelling,
+    labelling: RowLabels,
     notes: list[str],
 ) -> None:
     model, table, id_name = fitted.model, X, None

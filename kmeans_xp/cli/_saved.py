@@ -10,7 +10,7 @@ from kmeans_xp._io.sheet.sheet import Sheet
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedFit:
     model: Any
     columns: list[str]
     """Empty for a model that Python fitted on a bare array."""
@@ -22,7 +22,7 @@ class Saved:
     """Those of the training table's features, by which to notice a broken file."""
 
     @classmethod
-    def of(cls, model: Any, sheet: Sheet, roles: Roles, deviations: Iterable[float]) -> "Saved":
+    def of(cls, model: Any, sheet: Sheet, roles: Roles, deviations: Iterable[float]) -> "SavedFit":
         columns, id_, weights = (
             [column.name for column in some if column]
             for some in (roles.features, [roles.id], [roles.weights])
@@ -31,7 +31,7 @@ class Saved:
         return cls(model, columns, list(sheet.options.na), id_, weights, spreads)
 
     @classmethod
-    def read(cls, path: Path) -> "Saved":
+    def read(cls, path: Path) -> "SavedFit":
         from kmeans_xp._estimators.model_file import load_with_reading  # `describe` needs none.
 
         model, reading = load_with_reading(path)

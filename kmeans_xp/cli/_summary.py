@@ -15,8 +15,8 @@ from kmeans_xp._io.sheet.sheet import Sheet
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._text import count, format_alike, format_cell, text_table
 from kmeans_xp.cli._fitting import Fit
-from kmeans_xp.cli._labelling import NO_LABEL, Labelling
-from kmeans_xp.cli._saved import Saved
+from kmeans_xp.cli._labelling import NO_LABEL, RowLabels
+from kmeans_xp.cli._saved import SavedFit
 from kmeans_xp.report import _hints
 
 _MAX_NAMES = 100
@@ -81,7 +81,7 @@ def about_fit(fitted: Fit, n_rows: int) -> Iterator[str]:
     yield f"{line}: {model.metric_} distance, inertia {inertia}, on {model.backend_}."
 
 
-def about_unlabelled(sheet: Sheet, model: Any, labelling: Labelling) -> Iterator[str]:
+def about_unlabelled(sheet: Sheet, model: Any, labelling: RowLabels) -> Iterator[str]:
     if labelling.n_filled:
         rows = count(labelling.n_filled, "row")
         yield f"{rows} labelled with training means in place of missing cells."
@@ -94,7 +94,7 @@ def about_unlabelled(sheet: Sheet, model: Any, labelling: Labelling) -> Iterator
         yield f"{count(len(empty), 'row')} given an empty label, for {reason}: {places}."
 
 
-def about_skew(model: Any, labelling: Labelling, sample: HostArray, X: Features) -> Iterator[str]:
+def about_skew(model: Any, labelling: RowLabels, sample: HostArray, X: Features) -> Iterator[str]:
     if skewed := _hints.skew_behind_small_clusters(model, cluster_sizes(model, labelling), sample):
         yield (
             "A few far rows have a cluster to themselves. For more even clusters, try --scale log, "
@@ -102,7 +102,7 @@ def about_skew(model: Any, labelling: Labelling, sample: HostArray, X: Features)
         )
 
 
-def about_drift(saved: Saved, sample: HostArray, X: Features) -> Iterator[str]:
+def about_drift(saved: SavedFit, sample: HostArray, X: Features) -> Iterator[str]:
     drifts = _hints.find_drift(saved.model, sample, list(map(float, saved.deviations)))
     for column, *figures in drifts[:_MAX_NAMES]:
         yield (
@@ -111,7 +111,7 @@ def about_drift(saved: Saved, sample: HostArray, X: Features) -> Iterator[str]:
         ).format(X.headings[column], *map(format_cell, figures))
 
 
-def about_truth(sheet: Sheet, roles: Roles, labelling: Labelling) -> list[str]:
+def about_truth(sheet: Sheet, roles: Roles, labelling: RowLabels) -> list[str]:
     if roles.truth is None:
         return []
     classes = sheet.numbers(roles.truth)
@@ -130,16 +130,16 @@ def about_truth(sheet: Sheet, roles: Roles, labelling: Labelling) -> list[str]:
     ]
 
 
-def cluster_sizes(model: Any, labelling: Labelling) -> HostArray:
+def cluster_sizes(model: Any, labelling: RowLabels) -> HostArray:
     return np.bincount(labelling.labels + 1, minlength=len(model.cluster_centers_) + 1)[1:]
 
 
-def size_table(model: Any, labelling: Labelling) -> str:
+def size_table(model: Any, labelling: RowLabels) -> str:
     before = ["share in training", *_shares(model.cluster_sizes_)]
     return _in_pages([*_size_rows(cluster_sizes(model, labelling)), before])
 
 
-def center_table(model: Any, X: Features, labelling: Labelling) -> str:
+def center_table(model: Any, X: Features, labelling: RowLabels) -> str:
     centers = zip(X.headings, model.cluster_centers_.T[:_MAX_NAMES], strict=False)
     rows = [[name, *format_alike(values)] for name, values in centers]
     n_more = X.shape[1] - _MAX_NAMES

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from kmeans_xp._io.npy import NpyFile
 from kmeans_xp._io.sheet.sheet import Sheet
-from kmeans_xp._io.source import BATCH_CELLS, Batch, ReadOptions, Source, find_format
+from kmeans_xp._io.source import BATCH_CELLS, ReadOptions, SheetBatch, SheetSource, find_format
 from kmeans_xp._io.text.file import TextFile
 from kmeans_xp._runtime.arrays import HOST, HostArray
 
@@ -36,7 +36,7 @@ def naming(path: Path) -> Iterator[None]:
         raise ValueError(reason if is_named else f"{path}: {reason}") from error
 
 
-def _open_npy(file: NpyFile) -> Source:
+def _open_npy(file: NpyFile) -> SheetSource:
     names, n_axes = file.dtype.names, len(file.shape)
     if n_axes not in ((1,) if names else (1, 2)) or file.dtype.kind == "c" or file.dtype.hasobject:
         raise ValueError(f"a {file.dtype} array of shape {file.shape} is not a table.")
@@ -48,7 +48,7 @@ def _open_npy(file: NpyFile) -> Source:
     return ArrayColumns(array.reshape(len(array), -1))
 
 
-class ArrayColumns(Source):
+class ArrayColumns(SheetSource):
     """Columns that are NumPy arrays already: a matrix, or a dict by name."""
 
     def __init__(self, columns: HostArray | dict[str, HostArray]) -> None:
@@ -61,14 +61,14 @@ class ArrayColumns(Source):
             j for j, column in enumerate(self._columns) if HOST.float_name(column) == "float32"
         }
 
-    def batches(self, verbatim: Collection[int]) -> Iterator[Batch]:
+    def batches(self, verbatim: Collection[int]) -> Iterator[SheetBatch]:
         n_rows, size = len(self._columns[0]), 1 + BATCH_CELLS // self.width
         is_matrix = self.header is None and self._columns.dtype.kind in "biuf"
         for start in range(0, n_rows, size):
             rows = slice(start, min(start + size, n_rows))
             wanted = verbatim if is_matrix else range(self.width)
             cells = {j: _as_arrow(self._columns[j][rows]) for j in wanted}
-            yield Batch(rows.stop - start, cells, self._columns.T[rows] if is_matrix else None)
+            yield SheetBatch(rows.stop - start, cells, self._columns.T[rows] if is_matrix else None)
 
 
 def _as_arrow(values: HostArray) -> Any:

@@ -16,7 +16,7 @@ from kmeans_xp._io.arrow import as_floats, as_text, holds_numbers
 from kmeans_xp._io.sheet.column import Cell, Column
 from kmeans_xp._io.sheet.spool import spool
 from kmeans_xp._io.sheet.totals import holds_totals
-from kmeans_xp._io.source import Batch, ReadOptions, Source
+from kmeans_xp._io.source import ReadOptions, SheetBatch, SheetSource
 from kmeans_xp._io.text.numbers import decimal_mark, is_missing, parse, parse_vectors
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.threads import Workers, default_thread_count
@@ -28,7 +28,7 @@ _MOST_FOOTNOTES = 10
 class Sheet:
     """Look at its `columns`, then `read` it."""
 
-    def __init__(self, name: str, source: Source, options: ReadOptions) -> None:
+    def __init__(self, name: str, source: SheetSource, options: ReadOptions) -> None:
         self.name, self.source, self.options = name, source, options
         self.notes = list(source.notes)
         header = source.header or [str(j) for j in range(source.width)]
@@ -125,7 +125,7 @@ class Sheet:
         marks = Counter(column.decimal for column in self.columns if column.decimal)
         return marks.most_common(1)[0][0] if marks else None
 
-    def _convert(self, batch: Batch, verbatim: set[int], workers: Workers) -> Any:
+    def _convert(self, batch: SheetBatch, verbatim: set[int], workers: Workers) -> Any:
         """A batch for the spool: the kept cells, and all the numbers, column after column."""
         width = len(self.columns)
         dtype = np.float32 if len(self.source.single_precision) == width else np.float64
@@ -139,7 +139,7 @@ class Sheet:
         flat = pa.FixedSizeListArray.from_arrays(numbers.ravel("F"), width)
         return pa.record_batch({"numbers": flat} | {str(j): batch.cells[j] for j in verbatim})
 
-    def _parse(self, batch: Batch, numbers: HostArray, workers: Workers) -> None:
+    def _parse(self, batch: SheetBatch, numbers: HostArray, workers: Workers) -> None:
         texts = self._last_texts = {}
         for j, cells in batch.cells.items():
             if j in self.source.vectors:
@@ -210,7 +210,7 @@ class Sheet:
             column.first_text = column.first_text if column.n_texts else None
 
 
-def _with_progress(batches: Iterator[Batch]) -> Iterator[Batch]:
+def _with_progress(batches: Iterator[SheetBatch]) -> Iterator[SheetBatch]:
     from tqdm import tqdm
 
     with tqdm(desc="Reading", unit=" rows", delay=2, leave=False) as bar:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from kmeans_xp._extras import require
 from kmeans_xp._io.ahead import each_ahead
-from kmeans_xp._io.source import Batch, ReadOptions, Source, first_bytes
+from kmeans_xp._io.source import ReadOptions, SheetBatch, SheetSource, first_bytes
 from kmeans_xp._io.text.layout import REMARKS, find_layout
 from kmeans_xp._io.text.numbers import as_mask, is_number
 from kmeans_xp._io.text.parser import ParsedRows, check_quotations, open_quotation, parse_rows
@@ -37,7 +37,7 @@ _ENCODINGS = [
 ]
 
 
-class TextFile(Source):
+class TextFile(SheetSource):
     typed_decimal, may_end_in_totals = ".", True
     skips_empty_rows = False
     """Whether a row of nothing but delimiters is a spacer. Below the last row it always is."""
@@ -61,7 +61,7 @@ class TextFile(Source):
             lines = ", ".join(map(str, layout.ignored_lines))
             self.notes.append(f"Skipped as titles or units: line {lines} (see --header).")
 
-    def batches(self, verbatim: Collection[int]) -> Iterator[Batch]:
+    def batches(self, verbatim: Collection[int]) -> Iterator[SheetBatch]:
         return each_ahead(self._batches(set(self.numeric) - set(verbatim)))
 
     def place(self, row: int) -> str:
@@ -113,7 +113,7 @@ class TextFile(Source):
                 break
         return lines[: header_line + _MOST_LINES]
 
-    def _batches(self, numeric: set[int]) -> Iterator[Batch]:
+    def _batches(self, numeric: set[int]) -> Iterator[SheetBatch]:
         waiting: list[HostArray] = []  # Lines of empty rows, which count only if more rows follow.
         for text, rows in self._parsed_blocks(numeric):
             is_row, is_empty = self._sort_rows(text, rows)
@@ -129,10 +129,10 @@ class TextFile(Source):
                 waiting = []
             waiting.append(lines[end:][is_row[end:]])
 
-    def _batch(self, columns: list[Any], lines: HostArray, n_cells: HostArray) -> Batch:
+    def _batch(self, columns: list[Any], lines: HostArray, n_cells: HostArray) -> SheetBatch:
         self._lines.append(lines)
         self._n_cells.append(n_cells.astype(np.int32))
-        return Batch(len(lines), dict(enumerate(columns)))
+        return SheetBatch(len(lines), dict(enumerate(columns)))
 
     def _parsed_blocks(self, numeric: set[int]) -> Iterator[tuple[bytes, ParsedRows]]:
         line, skipped, rest = 1, self.layout.skipped_lines, b""
