@@ -22,6 +22,7 @@ from kmeans_xp._kernels.portable.magnitude import blank_rows
 from kmeans_xp._kernels.portable.sums import own_costs
 from kmeans_xp._runtime.arrays import Array, HostArray, to_host
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import batches, floats, how_many
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.limits.sizes import SizeLimits
@@ -37,7 +38,7 @@ _OPTION_BYTES = 128
 _THINNING = 8
 # A row of weight 0 still takes a place. At this share of the least weight it yields to every other
 # row, and goes to a near cluster rather than to any.
-_TOKEN_WEIGHT = 2.0**-40
+_TOKEN_WEIGHT, _LEAST_TOKEN = 2.0**-40, 1e-150
 
 
 class _Chunk(NamedTuple):
@@ -73,34 +74,30 @@ class LimitedAssigner:
         if before is None:
             self._n_paths = rows.n_rows // _THINNING
         points = rows.plan.device.put(centers.values, rows.plan.device.wide)
-        labels = (
-            None if self.prices.any() else self.nearest_if_allowed(rows, metric, centers.values)
-        )
-        is_nearest = labels is not None
+        earlier = () if before is None else ([each.labels for each in before],)
+        labels = self._nearest_if_unpriced(rows, metric, centers.values)
         if labels is None:
-            labels = self._cheapest(rows, metric, points)
-        if not is_nearest and not self.prices.any():
-            # The limits have ceased to bind, so ties go as they do in `predict`.
-            unbound = self.nearest_if_allowed(rows, metric, centers.values)
-            labels, is_nearest = (labels, False) if unbound is None else (unbound, True)
-        after = rows.split(labels)
-        if before is None:
-            assignments, changes = rows.update(partial(_relabel, metric, anchors), after)
-            return assignments, reduce(Changes.join, changes)
-        earlier = [assignment.labels for assignment in before]
-        if not is_nearest and not _gains(rows, metric, points, earlier, after):
-            after = earlier  # Or else tied rows could change places for ever.
-        assignments, changes = rows.update(partial(_relabel, metric, anchors), after, earlier)
+            labels = rows.split(self._cheapest(rows, metric, points))
+            if (unbound := self._nearest_if_unpriced(rows, metric, centers.values)) is not None:
+                labels = unbound
+            elif earlier and not _gains(rows, metric, points, *earlier, labels):
+                labels = earlier[0]  # Or else tied rows could change places for ever.
+        assignments, changes = rows.update(partial(_relabel, metric, anchors), labels, *earlier)
         return assignments, reduce(Changes.join, changes)
+
+    def _nearest_if_unpriced(
+        self, rows: Rows, metric: Metric, centers: Array
+    ) -> PerBlock[Array] | None:
+        """Where the limits do not bind, ties go as they do in `predict`. Otherwise None."""
+        labels = None if self.prices.any() else self.nearest_if_allowed(rows, metric, centers)
+        return None if labels is None else rows.split(labels)
 
     def nearest_if_allowed(self, rows: Rows, metric: Metric, centers: Array) -> HostArray | None:
         """The nearest centres, if their clusters keep to the limits."""
 
         def of_block(plan: Plan, block: Block) -> tuple[HostArray, HostArray]:
             labels = to_host(nearest(plan, block.values, metric, centers))
-            return labels, labels if block.weights is None else labels[
-                _weights(plan, block, metric) > 0
-            ]
+            return labels, labels[_weights(plan, block, metric) > 0]
 
         labels, counted = (np.concatenate(part) for part in zip(*rows.map(of_block), strict=True))
         sizes = np.bincount(counted, minlength=len(self.prices))
@@ -171,13 +168,16 @@ def _squares(metric: Metric) -> bool:
 
 
 def _thinned(rows: Rows, stride: int) -> Rows:
-    """One row of every `stride`, or fewer to fit the budget; the same ones at each call."""
-    count = min(rows.n_rows // stride, max(256, rows.plan.budget // (32 * rows.n_features)))
-    return uniform_sample(rows, count, np.random.default_rng(0))
+    """One row of every `stride`; the same ones at each call."""
+    return uniform_sample(rows, rows.n_rows // stride, np.random.default_rng(0))
 
 
 def uniform_sample(rows: Rows, count: int, random: np.random.Generator) -> Rows:
-    """Rows with their own weights. Each stands for as many rows as any other, as sizes need."""
+    """`count` rows, or fewer to fit the budget, with their own weights.
+
+    Each stands for as many rows as any other, as sizes need.
+    """
+    count = min(count, max(256, how_many(rows.plan.budget, floats(rows.values_per_row, copies=4))))
     if count >= rows.n_rows:
         return rows
     numbers = (stratified(count, random) * rows.n_rows).astype(np.int64)
@@ -186,14 +186,17 @@ def uniform_sample(rows: Rows, count: int, random: np.random.Generator) -> Rows:
 
 def _chunks(plan: Plan, block: Block, metric: Metric, points: Array) -> Iterator[_Chunk]:
     """The block's wide distances to the points, on the host."""
-    n_rows, (n_clusters, n_features) = block.values.shape[0], points.shape
-    weights = _weights(plan, block, metric)
-    step = max(1, plan.block_bytes // (16 * (n_clusters + n_features)))
-    for first in range(0, n_rows, step):
-        some = slice(first, min(first + step, n_rows))
+    weights, row_bytes = _weights(plan, block, metric), floats(points.shape[0] + _width(block), 2)
+    for some in batches(len(weights), how_many(plan.block_bytes, row_bytes)):
         values = plan.device.put(block.cut(some).values, plan.device.wide)
         found = to_host(distances(plan, values, metric, points))
-        yield _Chunk(block.start + first, np.ascontiguousarray(found, np.float64), weights[some])
+        yield _Chunk(
+            block.start + some.start, np.ascontiguousarray(found, np.float64), weights[some]
+        )
+
+
+def _width(block: Block) -> int:
+    return int(getattr(block.values, "values_per_row", block.values.shape[1]))
 
 
 def _list_chunks(metric: Metric, points: Array, plan: Plan, block: Block) -> list[_Chunk]:
@@ -205,8 +208,8 @@ def _weights(plan: Plan, block: Block, metric: Metric) -> HostArray:
         return np.ones(block.values.shape[0])
     weights = to_host(block.weights).astype(np.float64)
     if not weights.all():
-        token = _TOKEN_WEIGHT * weights.min(where=weights > 0, initial=weights.max()) or 1e-150
-        weights[weights == 0] = token
+        least = weights.min(where=weights > 0, initial=weights.max())
+        weights[weights == 0] = max(_TOKEN_WEIGHT * least, _LEAST_TOKEN)
         if metric.unit or metric.missing:
             weights[to_host(blank_rows(plan, block.values, metric))] = 0
     return weights
@@ -219,9 +222,8 @@ def _gains(
 
     def of_block(plan: Plan, block: Block, old: Array, new: Array) -> HostArray:
         totals, moved = np.zeros(2), plan.xp.nonzero(old != new)[0]
-        step = max(1, plan.block_bytes // (8 * block.values.shape[1]))
-        for first in range(0, moved.shape[0], step):
-            some = moved[first : min(first + step, moved.shape[0])]
+        for batch in batches(moved.shape[0], how_many(plan.block_bytes, floats(_width(block)))):
+            some = moved[batch]
             part = block.take(plan.device, some)
             for side, labels in enumerate((old, new)):
                 costs = own_costs(plan, part.values, metric, points, plan.xp.take(labels, some))

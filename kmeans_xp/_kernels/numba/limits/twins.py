@@ -1,29 +1,48 @@
-"""The twins of `list_options` and `cheapest_flow`."""
+"""The twins of `list_options` and `cheapest_flow`. The second compiles the definition's loops."""
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import overload, register_jitable
+from numba.extending import overload
 
 from kmeans_xp._kernels.limits import flow, heaps
 from kmeans_xp._kernels.limits.options import Options, list_options
+from kmeans_xp._kernels.numba.compiler import Builder, compiled, inlined
+from kmeans_xp._kernels.numba.twins import or_portable
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.dispatch import Twins
 from kmeans_xp._runtime.plan import Plan
 
-_OPT = {"error_model": "numpy", "_nrt": False}
-for _helper in (
-    *(heaps.insert, heaps.remove, heaps.meld, heaps.meld_siblings),
-    *(flow.find_path, flow.take_step, flow.offer_row, flow.renew_step, flow.phantom_cost),
-):
-    register_jitable(**_OPT, forceinline=True)(_helper)
+_helper: Any
+for _helper in (heaps.insert, heaps.remove, heaps.meld, heaps.meld_siblings):
+    inlined(_helper)
+for _helper in (flow.find_path, flow.take_step, flow.offer_row, flow.renew_step, flow.phantom_cost):
+    inlined(_helper)
+
+_KERNELS: dict[Callable[..., int], Builder] = {}
 
 
-@overload(flow.relax_from, jit_options=_OPT)
+def _run(function: Any, *arguments: Any) -> int:
+    """Call a plain function as a kernel, compiled for the types of its first arguments."""
+    if function not in _KERNELS:
+        kinds = dict(enumerate([*map(numba.typeof, arguments), None]))
+
+        def build() -> Any:
+            kernel = FunctionType(function.__code__, function.__globals__)
+            kernel.__annotations__ = {str(place): kind for place, kind in kinds.items()}
+            return kernel
+
+        _KERNELS.setdefault(function, build)
+    kernel: Callable[..., Any] = compiled(_KERNELS[function], np.dtype(np.float64))
+    return int(kernel(*arguments))
+
+
+@overload(flow.relax_from, jit_options={"error_model": "numpy"})  # type: ignore[untyped-decorator]
 def _relax_from(network: Any, paths: Any, node: Any, length: Any) -> Callable[..., int]:
     def relax_from(network: Any, paths: Any, node: Any, length: Any) -> int:
         tentative, parents, price = paths.tentative, paths.parents, network.prices[node]
@@ -41,11 +60,6 @@ def _relax_from(network: Any, paths: Any, node: Any, length: Any) -> Callable[..
     return relax_from
 
 
-@cache
-def _compiled(function: Any) -> Any:
-    return numba.njit(function, nogil=True, cache=True, **_OPT)
-
-
 def _list_options(
     plan: Plan,
     distances: HostArray,
@@ -58,7 +72,7 @@ def _list_options(
     labels = np.empty(len(distances), np.int32)
     room = Options(*(np.empty(distances.size + 1, kind) for kind in ("i8", "i4", "f8")))
     arguments = distances, squares, weights, prices, reach, floors
-    count = _compiled(_screen)(*arguments, np.empty(len(prices)), labels, room)
+    count = _run(_screen, *arguments, np.empty(len(prices)), labels, room)
     return labels, Options(*(part[:count].copy() for part in room))
 
 
@@ -99,7 +113,10 @@ def _screen(
 
 
 def _cheapest_flow(plan: Plan, *arguments: Any) -> flow.Flow:
-    return flow.flow_by(_compiled(flow.send_surplus), *arguments)
+    return flow.flow_by(partial(_run, flow.send_surplus), *arguments)
 
 
-TWINS: Twins = {list_options: _list_options, flow.cheapest_flow: _cheapest_flow}
+TWINS: Twins = {
+    list_options: or_portable(list_options, _list_options),
+    flow.cheapest_flow: or_portable(flow.cheapest_flow, _cheapest_flow),
+}
