@@ -56,7 +56,7 @@ def is_one_block(rows: Rows) -> bool:
 
 def nearest_costs(plan: Plan, values: Array, metric: Metric, centers: Array) -> tuple[Array, Array]:
     """Each row's nearest centre, and its cost there."""
-    if centers.shape[0] * centers.shape[1] <= 2048:
+    if centers.shape[0] * centers.shape[1] <= tuning.FEW_CELLS:
         return two_nearest(plan, values, metric, centers)[:2]
     labels = nearest(plan, values, metric, centers)
     return labels, own_costs(plan, values, metric, centers, labels)
@@ -87,8 +87,9 @@ class Breather:
         table: Rows | None = None,
     ) -> None:
         """If `block` is a whole `table`, the partitions may be the table's own."""
-        is_shared = table and plan.device.on_host and is_one_block(table)
-        self.rows = table if table and is_shared else LocalRows.of_block(plan, block)
+        if table is None or not (plan.device.on_host and is_one_block(table)):
+            table = LocalRows.of_block(plan, block)
+        self.rows = table
         self._block = block
         self._plan, self._objective, self._random = plan, objective, random
         self._metric = objective.metric
@@ -106,18 +107,20 @@ class Breather:
         return np.ones(self.rows.n_rows) if weights is None else wide_on_host(weights)
 
     def seed(self, n_clusters: int) -> Clusters:
-        """Draw too many rows by cost, in a few rounds, and merge the clusters that they gather."""
+        """Draw too many rows by cost, in a few rounds, and merge the clusters that they gather.
+
+        After Bahmani et al., "Scalable k-means++", 2012.
+        """
         plan, metric, block = self._plan, self._metric, self._block
         n_rows, weights = self.rows.n_rows, self._weights
-        wanted = int(tuning.SEEDS_PER_CENTER * n_clusters)
+        wanted = tuning.SEEDS_PER_CENTER * n_clusters
         batch = -(-wanted // tuning.SEEDING_ROUNDS)
         labels, costs = np.zeros(n_rows, np.int32), np.full(n_rows, np.inf)
         seeds, count, masses = [], 0, weights
         while count < wanted and masses.any():
             seeds.append(self._draw_seeds(masses, batch))
-            new_labels, new_costs = map(
-                to_host, nearest_costs(plan, block.values, metric, seeds[-1])
-            )
+            found = nearest_costs(plan, block.values, metric, seeds[-1])
+            new_labels, new_costs = map(to_host, found)
             labels = np.where(new_costs < costs, new_labels + np.int32(count), labels)
             costs, count = np.minimum(new_costs, costs), count + seeds[-1].shape[0]
             masses = costs * weights
@@ -161,16 +164,10 @@ class Breather:
         at_means = objective.takes_means and not partition.n_empty
         points = partition.update.running.targets if at_means else partition.points
         cost = partition.inertia_at_means() if at_means else partition.inertia()
-        clusters = Clusters(
-            wide_on_host(points), weights, costs / np.where(weights > 0, weights, 1)
-        )
-        return Optimum(
-            clusters,
-            self._plan.device.join(partition.labels, rows.n_rows),
-            cost,
-            is_crisp,
-            partition,
-        )
+        mean_costs = costs / np.where(weights > 0, weights, 1)
+        clusters = Clusters(wide_on_host(points), weights, mean_costs)
+        labels = self._plan.device.join(partition.labels, rows.n_rows)
+        return Optimum(clusters, labels, cost, is_crisp, partition)
 
     def repaired(self, start: Clusters) -> Optimum:
         return self.repair(self.settle(start.centers, tuning.REPAIR_STEPS))
@@ -201,9 +198,8 @@ class Breather:
 
     def grown(self, optimum: Optimum, count: int) -> Clusters:
         """With `count` clusters split, most likely those that gain most by it."""
-        splits = self._splits(
-            optimum, CostModel(self.rows, len(optimum.clusters.weights)).seeding_size()
-        )
+        model = CostModel(self.rows, len(optimum.clusters.weights))
+        splits = self._splits(optimum, model.seeding_size())
         chances = splits.gains * self._random.lognormal(0, tuning.GAIN_NOISE, len(splits.gains))
         return splits.apply(optimum.clusters, np.argsort(-chances, stable=True)[:count])
 

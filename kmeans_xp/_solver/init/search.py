@@ -178,11 +178,11 @@ def _refine(
         del sample, run  # Before the next is drawn.
     most = tuning.CREEPING_BUDGETS * rows.plan.budget // (rows.n_rows * model.row_bytes)
     if model.on_gpu:
-        steps, tol = tuning.GPU_STEPS + int(tuning.GPU_REFINING / model.step(rows.n_rows)), tol / 10
+        steps = tuning.GPU_STEPS + int(tuning.GPU_REFINING / model.step(rows.n_rows))
+        tol = tuning.GPU_TOL
     elif creeping and largest == model.affordable_size() and most >= 2 * tuning.CREEPING_STEPS:
-        steps, tol = min(most, 2 * steps), tol / 40
-    elif size < 8 * n_clusters * rows.n_features:
-        # A sample's optimum is not the table's if it has few rows per centre and column.
+        steps, tol = min(most, 2 * steps), tuning.CREEPING_TOL
+    elif size < tuning.ROWS_PER_CELL * n_clusters * rows.n_features:
         tol /= 2
     else:
         return centers

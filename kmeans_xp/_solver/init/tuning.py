@@ -16,6 +16,8 @@ SEEDS_PER_CENTER = 2
 """At twice k, drawing by cost has reached nearly every separate group of ordinary size."""
 SEEDING_ROUNDS = 6
 """Each round is a pass. With fewer, too many seeds of one round land in the same group."""
+FEW_CELLS = 2048
+"""With no more values in the centres, `two_nearest` beats a screen and a second pass."""
 
 # Splitting and merging
 
@@ -28,7 +30,7 @@ MERGE_LEEWAY = 1.5
 ABSORBED_SHARE = 0.25
 """A cluster takes in further ones until they weigh this share of it; then it is measured anew."""
 
-# Breathing
+# Repairing and breathing
 
 CHANCE_ROWS = 1
 """With many columns, a swap may gain the cost of this many rows without finding any group."""
@@ -64,6 +66,12 @@ SWEEP_SHARE = 0.5
 
 LEAST_SAMPLE, SEEDING_ROWS_PER_CENTER = 2048, 32
 """Enough for the mean of a group to lie near its true one, and for a split to find its axis."""
+ROWS_PER_CENTER, ROWS_PER_COLUMN = 48, 5
+"""To rank optima, a centre needs this many rows and this many more for each column."""
+FREE_STEPS, AMPLE_TO_RANK = 1.5, 2000
+"""More rows are taken while they cost under this many empty steps, up to this many a centre."""
+WORTH_SAMPLING = 1.6
+"""A table under this many times the sample's size is taken whole, which spares a pass."""
 _LEAST_BYTES = 2**24
 """`LEAST_SAMPLE` may pass a small budget, but by no more than this."""
 LEAST_BY_COST, BY_COST_PER_CENTER = 1024, 8
@@ -80,19 +88,23 @@ REFINING_STEPS, REFINING_TOL = 40, 6e-5
 """For each sample. A smaller gain would fit its noise rather than the table."""
 LAST_TOL = 2e-4
 """Down to this gain a step, momentum saves more plain steps than it takes."""
+ROWS_PER_CELL = 8
+"""If a sample has fewer rows for each value of the centres, its optimum is not the table's."""
 CREEPING_STEPS = 8
 """A run this long is creeping along a plateau, where momentum beats plain steps by far."""
 CREEPING_BUDGETS = 64
 """Creeping on all rows gains hundredths of a percent, so it may read only this many budgets."""
-GPU_STEPS, GPU_REFINING = 16, 5000
-"""A GPU ends on all rows, with this many steps and as many more as take this long."""
+CREEPING_TOL = 1.5e-6
+"""Plain steps stop at the default `tol` on a plateau, though many more would add up to a gain."""
+GPU_STEPS, GPU_REFINING, GPU_TOL = 16, 5000, 6e-6
+"""A GPU ends on all rows, with this many steps and as many more as take this long at most."""
 DRAWING_SHARE = 5e-4
 """The host's time to draw a row for a GPU, shared among the steps that are taken on it."""
 
 # Effort
 
-BASE_EFFORT = 3200
-"""What any search on a CPU may spend, times k ** 0.4: too little for a user to notice."""
+BASE_EFFORT, EFFORT_POWER = 3200, 0.4
+"""What any search on a CPU may spend, times k to this power: too little for a user to notice."""
 TINY_EFFORT = 5
 """Or times k squared and the root of the rows, if that is less."""
 SAMPLE_STEPS, EFFORT_STEPS = 70, 5
@@ -177,7 +189,7 @@ class CostModel:
         if self.on_gpu:
             return GPU_EFFORT + EFFORT_STEPS * whole
         sampled = self.step(self.first_size()) - self.step(0)
-        base = BASE_EFFORT * math.pow(self.n_clusters, 0.4)
+        base = BASE_EFFORT * math.pow(self.n_clusters, EFFORT_POWER)
         # A user who fits tiny tables fits many, and their optima are easy to find.
         base = min(base, TINY_EFFORT * self.n_clusters**2 * math.sqrt(self.rows.n_rows))
         return base + min(SAMPLE_STEPS * sampled, max(4 * base, EFFORT_STEPS * whole))
@@ -188,10 +200,11 @@ class CostModel:
 
     def first_size(self) -> int:
         """The rows to search on: enough to tell a good optimum from a poor one."""
-        per_center = min(48 + 5 * self.rows.n_features, self.speeds.rows_per_center)
-        # Rows are nearly free until they cost more than the fixed part of a step.
+        per_center = ROWS_PER_CENTER + ROWS_PER_COLUMN * self.rows.n_features
+        per_center = min(per_center, self.speeds.rows_per_center)
+        # On a GPU, the host's share of a move, spread over its 20 steps, is what a row costs.
         row = self._row + self.speeds.host_row / 20 * self.on_gpu
-        free = min(1.5 * self.speeds.step / row, 2000 * self.n_clusters)
+        free = min(FREE_STEPS * self.speeds.step / row, AMPLE_TO_RANK * self.n_clusters)
         return self._or_all(int(max(2 * LEAST_SAMPLE, per_center * self.n_clusters, free)))
 
     def largest_size(self) -> int:
@@ -212,7 +225,11 @@ class CostModel:
     def _or_all(self, size: int) -> int:
         """`size` within the budget; or all the rows, if sampling them would save little."""
         n_rows, affordable = self.rows.n_rows, self.affordable_size()
-        return n_rows if n_rows <= min(1.6 * size, 2 * affordable) else min(size, affordable)
+        return (
+            n_rows
+            if n_rows <= min(WORTH_SAMPLING * size, 2 * affordable)
+            else min(size, affordable)
+        )
 
     @property
     def row_bytes(self) -> int:
