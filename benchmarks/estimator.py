@@ -39,7 +39,7 @@ from benchmarks.harness import (
 MAX_ITER, BATCH = 50, 4096
 # Up to so many cells, a call may lag by so many seconds, and a default fit may take so many.
 SMALL, MAY_LAG, DEFAULT_FIT = 50_000, 0.002, 0.03
-ONLY_IN_FULL = "k=4096", "20M-rows", "memory"
+ONLY_IN_FULL = "int32", "pandas-mixed", "polars", "torch", "sorted", "k=4096", "20M-rows", "memory"
 
 
 @cache
@@ -106,17 +106,20 @@ def fit_portable(X, start):
         return fit_from(kmeans_xp, X, start)
 
 
-def fit_faiss(case, start):
+def fit_faiss(case, start, n_steps):
     X = np.ascontiguousarray(case.X, np.float32)
     limits = {"min_points_per_centroid": 1, "max_points_per_centroid": len(X)}
-    model = faiss.Kmeans(X.shape[1], case.k, niter=MAX_ITER, **limits)
+    model = faiss.Kmeans(X.shape[1], case.k, niter=n_steps, **limits)
     model.train(X, init_centroids=start.astype(np.float32))
     model.labels_, model.cluster_centers_ = model.assign(X)[1], model.centroids
     return model
 
 
 def same_start(options, targets):
-    """Fifty steps, `predict` and k-means++, beside scikit-learn, FAISS and Intel's extension."""
+    """Fifty steps, `predict` and k-means++, beside scikit-learn, FAISS and Intel's extension.
+
+    FAISS's fifty steps take the longest, and so are timed only in a full run.
+    """
     libraries, seeders = {"sklearn": sklearn.cluster}, {"sklearn": sklearn.cluster.kmeans_plusplus}
     if find_spec("sklearnex"):  # It exists only for x86.
         from onedal.cluster.kmeans_init import KMeansInit
@@ -125,13 +128,17 @@ def same_start(options, targets):
         libraries["intelex"] = cluster
         seeders["intelex"] = lambda X, k, random_state: KMeansInit(k, seed=0).compute(X)
     headings = "Lead", "Inertia / sklearn's", "predict lead", "k-means++ lead"
-    print_heading("Case", "Rows x d, k", "ours (s)", *libraries, "faiss", *headings)
+    print_heading(
+        "Case", "Rows x d, k", "ours (s)", *libraries, *["faiss"] * options.full, *headings
+    )
     large = []
     for case in cases(options.data, options.cases):
         X, start = case.X, case.start()
         contenders = {"ours": kmeans_xp, **libraries}
         fits = {name: partial(fit_from, each, X, start) for name, each in contenders.items()}
-        seconds, models = race(fits | {"faiss": partial(fit_faiss, case, start)}, options.repeats)
+        if options.full:
+            fits["faiss"] = partial(fit_faiss, case, start, MAX_ITER)
+        seconds, models = race(fits, options.repeats)
         ours, *theirs = seconds.values()
         found, extras = inertia(X, models["ours"]), ["", ""]
         if options.full:
@@ -142,7 +149,7 @@ def same_start(options, targets):
             seedings = {"ours": kmeans_xp.kmeans_plusplus, **seeders}
             draws = {name: partial(f, X, case.k, random_state=0) for name, f in seedings.items()}
             extras = [
-                lead(options, **labellers, faiss=partial(models["faiss"].assign, X)),
+                lead(options, **labellers, faiss=partial(fit_faiss(case, start, 0).assign, X)),
                 lead(options, **draws),
             ]
             large.append([min(theirs) / ours, *extras])
