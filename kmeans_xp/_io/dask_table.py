@@ -105,16 +105,17 @@ def _frame_as_array(frame: Any, name: str) -> tuple[Any, Table]:
             _numbers, f"partition {key[1]} of {name}", widths, table.shape[1], table.dtype
         )
         graph[key] = Task(key, convert, TaskRef(partition))
-    lengths = _count_rows(graph, keys, get_scheduler(collections=[frame]))
+    compute = get_scheduler(collections=[frame])
+    is_cluster = hasattr(getattr(compute, "__self__", None), "gather")
+    lengths: Any = (np.nan,) * len(keys) if is_cluster else _count_rows(graph, keys, compute)
     chunks = (lengths, table.shape[1:])
     return da.Array(cull(graph, keys)[0], prefix, chunks, meta=np.empty((0, 0), table.dtype)), table
 
 
 def _count_rows(graph: dict[Any, Any], keys: list[Any], compute: Any) -> tuple[int, ...]:
-    """Counting computes every chunk. On this machine, those that fit stay in `graph` as values."""
-    is_cluster = hasattr(getattr(compute, "__self__", None), "gather")
+    """Counting computes every chunk, so those that fit stay in `graph` as values."""
     budget = (current_config().working_memory or DEFAULT_WORKING_MEMORY) * MIB
-    count = partial(_length_and_chunk, 0 if is_cluster else budget / 2 / len(keys))
+    count = partial(_length_and_chunk, budget / 2 / len(keys))
     tasks = [Task((f"count-{key[0]}", key[1]), count, TaskRef(key)) for key in keys]
     found = compute(graph | {task.key: task for task in tasks}, [task.key for task in tasks])
     for key, (_, chunk) in zip(keys, found, strict=True):
