@@ -68,9 +68,9 @@ LEAST_SAMPLE, SEEDING_ROWS_PER_CENTER = 2048, 32
 """Enough for the mean of a group to lie near its true one, and for a split to find its axis."""
 ROWS_PER_CENTER, ROWS_PER_COLUMN = 48, 5
 """To rank optima, a centre needs this many rows and this many more for each column."""
-FREE_STEPS, AMPLE_TO_RANK = 1.5, 2000
+FREE_STEPS, AMPLE_TO_RANK = 1.2, 2000
 """More rows are taken while they cost under this many empty steps, up to this many a centre."""
-WORTH_SAMPLING = 1.6
+WORTH_SAMPLING = 1.8
 """A table under this many times the sample's size is taken whole, which spares a pass."""
 _LEAST_BYTES = 2**24
 """`LEAST_SAMPLE` may pass a small budget, but by no more than this."""
@@ -107,7 +107,7 @@ BASE_EFFORT, EFFORT_POWER = 3200, 0.4
 """What any search on a CPU may spend, times k to this power: too little for a user to notice."""
 TINY_EFFORT = 5
 """Or times k squared and the root of the rows, if that is less."""
-SAMPLE_STEPS, EFFORT_STEPS = 70, 5
+SAMPLE_STEPS, EFFORT_STEPS = 95, 5
 """A larger job may add the lesser of these many steps on the sample and on all rows."""
 GPU_EFFORT = 9000
 """On a GPU, where a move costs fifteen steps, this and the steps on all rows are all."""
