@@ -127,12 +127,17 @@ def flow_by(
     return Flow(options.rows[taken], options.clusters[taken], prices, n_paths, is_exact)
 
 
+def quotas_at(prices: HostArray, sizes: HostArray, least: int, most: int) -> HostArray:
+    """The sizes that the clusters would need for these prices to be the right ones."""
+    return np.where(prices > 0, most, np.where(prices < 0, least, sizes.clip(least, most)))
+
+
 def _new_network(
     labels: HostArray, floors: HostArray, prices: HostArray, least: int, most: int
 ) -> Network:
     n_clusters = len(prices)
     sizes = np.bincount(labels + 1, minlength=n_clusters + 1)[1:]
-    quotas = np.where(prices > 0, most, np.where(prices < 0, least, sizes.clip(least, most)))
+    quotas = quotas_at(prices, sizes, least, most)
     steps = np.full((n_clusters + 1, n_clusters + 1), np.inf)
     steps[:-1, :-1] = floors
     steps[:-1, -1][quotas < most] = steps[-1, :-1][quotas > least] = 0

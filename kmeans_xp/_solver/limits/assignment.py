@@ -6,21 +6,22 @@ contested. A flow among those settles the rest exactly.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from kmeans_xp._blocks.local import LocalRows
 from kmeans_xp._blocks.rows import PerBlock, Rows
-from kmeans_xp._kernels.limits.flow import cheapest_flow
+from kmeans_xp._kernels.limits.flow import cheapest_flow, quotas_at
 from kmeans_xp._kernels.limits.options import Options, list_options, weighted_costs
 from kmeans_xp._kernels.portable.assignment import Assignment, Centers, Changes, nearest, relabelled
 from kmeans_xp._kernels.portable.distances import distances
 from kmeans_xp._kernels.portable.magnitude import blank_rows
 from kmeans_xp._kernels.portable.sums import own_costs
-from kmeans_xp._runtime.arrays import Array, HostArray, to_host
+from kmeans_xp._runtime.arrays import HOST, Array, HostArray, to_host
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.memory import batches, floats, how_many
 from kmeans_xp._runtime.metric import Metric
@@ -28,12 +29,16 @@ from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.limits.sizes import SizeLimits
 from kmeans_xp._solver.sampling import stratified
 
+R = TypeVar("R")
+
 # Options listed for each row that is expected to move. Paths have several steps, and prices move
 # further at some boundaries than at others; too few options cost another pass.
 _OPTIONS_PER_PATH = 16
 # Up to one option for this many rows costs little beside the pass that lists them.
 _ROWS_PER_OPTION = 8
 _OPTION_BYTES = 128
+# A chunk takes an eighth of the budget at most. Floors of more pairs would outweigh its distances.
+_CHUNKS_AT_ONCE, _MOST_OWN_FLOORS = 6, 2**16
 # Rough prices come from one row in this many.
 _THINNING = 8
 # A row of weight 0 still takes a place. At this share of the least weight it yields to every other
@@ -72,7 +77,7 @@ class LimitedAssigner:
         before: PerBlock[Assignment] | None,
     ) -> tuple[PerBlock[Assignment], Changes]:
         if before is None:
-            self._n_paths = rows.n_rows // _THINNING
+            self._n_paths = rows.n_rows
         points = rows.plan.device.put(centers.values, rows.plan.device.wide)
         earlier = () if before is None else ([each.labels for each in before],)
         labels = self._nearest_if_unpriced(rows, metric, centers.values)
@@ -106,32 +111,32 @@ class LimitedAssigner:
 
     def _cheapest(self, rows: Rows, metric: Metric, points: Array) -> HostArray:
         n_rows, n_clusters = rows.n_rows, len(self.prices)
-        n_paths, n_rough_paths = self._n_paths, 0
         # The prices of a sample leave about this many rows to move.
         sampling_error = math.isqrt(_THINNING * n_rows * n_clusters) // 2
-        if n_paths > 3 * sampling_error:
-            self._n_paths //= _THINNING
-            self._cheapest(_thinned(rows, _THINNING), metric, points)
-            n_paths, n_rough_paths = sampling_error, _THINNING * self._n_paths
         affordable = max(rows.plan.budget // _OPTION_BYTES, 8 * n_clusters)
-        wanted = max(n_rows // _ROWS_PER_OPTION, _OPTIONS_PER_PATH * (n_paths + n_clusters))
-        wanted, self._n_paths = min(wanted, affordable), n_rough_paths
+        n_paths = min(self._n_paths, sampling_error) + n_clusters
+        wanted = min(max(n_rows // _ROWS_PER_OPTION, _OPTIONS_PER_PATH * n_paths), affordable)
         probe = _thinned(rows, max(1, min(64, n_rows // 256)))
-        probed = [
-            each for part in probe.map(partial(_list_chunks, metric, points)) for each in part
-        ]
+        probed = [each for part in probe.map(partial(_measure, metric, points)) for each in part]
+        self._n_paths, may_thin = 0, n_rows > 256 * n_clusters
         while True:
             reach = self._reach(probed, metric, wanted / n_rows)
             labels, options, floors = self._listing(rows, metric, points, reach)
-            limits = self.limits.scaled_to(int(np.count_nonzero(labels >= 0)))
+            sizes = np.bincount(labels + 1, minlength=n_clusters + 1)[1:]
+            limits = self.limits.scaled_to(int(sizes.sum()))
+            excess = np.abs(sizes - quotas_at(self.prices, sizes, *limits)).sum() // 2
+            if may_thin and excess > 3 * sampling_error:
+                self._cheapest(_thinned(rows, _THINNING), metric, points)
+                may_thin = False
+                continue
             flow = cheapest_flow(rows.plan, labels, options, floors, self.prices, limits)
             self.prices, self._n_paths = flow.prices, max(self._n_paths, flow.n_paths)
             if flow.is_exact:
                 labels[flow.rows] = flow.labels
                 return np.maximum(labels, 0)
             # Growing slowly even past the budget makes sure of an end.
-            more = max(2 * wanted, _OPTIONS_PER_PATH // 2 * flow.n_paths)
-            wanted = max(min(more, affordable), wanted + wanted // 8)
+            more = max(3 * wanted, _OPTIONS_PER_PATH * flow.n_paths)
+            wanted, may_thin = max(min(more, affordable), wanted + wanted // 8), False
 
     def _reach(self, probed: list[_Chunk], metric: Metric, per_row: float) -> float:
         """The extra cost within which a row has `per_row` other options, on average."""
@@ -146,15 +151,24 @@ class LimitedAssigner:
         return float(np.partition(np.concatenate(extras), rank)[rank]) if n_rows else math.inf
 
     def _listing(self, rows: Rows, metric: Metric, points: Array, reach: float) -> _Listing:
-        floors = np.full((len(self.prices),) * 2, np.inf)
+        shape, squares = (len(self.prices),) * 2, _squares(metric)
+        floors = np.full(shape, np.inf)
+        # Threads take whole chunks, each with floors of its own, unless those would be large.
+        is_shared = rows.plan.device is not HOST or floors.size > _MOST_OWN_FLOORS
+
+        def of_chunk(plan: Plan, chunk: _Chunk) -> _Listing:
+            own = floors if is_shared else np.full(shape, np.inf)
+            labels, options = list_options(
+                plan, chunk.distances, squares, chunk.weights, self.prices, reach, own
+            )
+            return _Listing(labels, options._replace(rows=options.rows + chunk.start), own)
 
         def of_block(plan: Plan, block: Block) -> list[tuple[HostArray, ...]]:
             parts = []
-            for start, found, weights in _chunks(plan, block, metric, points):
-                labels, (numbers, clusters, costs) = list_options(
-                    plan, found, _squares(metric), weights, self.prices, reach, floors
-                )
-                parts.append((labels, numbers + start, clusters, costs))
+            for part in _map_chunks(plan, block, metric, points, of_chunk, not is_shared):
+                parts.append((part.labels, *part.options))
+                if not is_shared:
+                    np.minimum(floors, part.floors, out=floors)
             return parts
 
         parts = [part for found in rows.map(of_block) for part in found]
@@ -184,23 +198,34 @@ def uniform_sample(rows: Rows, count: int, random: np.random.Generator) -> Rows:
     return LocalRows.of_block(rows.plan, rows.take(numbers.clip(0, rows.n_rows - 1)))
 
 
-def _chunks(plan: Plan, block: Block, metric: Metric, points: Array) -> Iterator[_Chunk]:
-    """The block's wide distances to the points, on the host."""
-    weights, row_bytes = _weights(plan, block, metric), floats(points.shape[0] + _width(block), 2)
-    for some in batches(len(weights), how_many(plan.block_bytes, row_bytes)):
+def _map_chunks(
+    plan: Plan,
+    block: Block,
+    metric: Metric,
+    points: Array,
+    task: Callable[[Plan, _Chunk], R],
+    on_threads: bool = False,
+) -> Iterator[R]:
+    """Run `task` on the block's wide distances to the points, which it gets on the host."""
+    weights, row_bytes = _weights(plan, block, metric), floats(points.shape[0] + _width(block), 4)
+    slices = batches(len(weights), how_many(plan.block_bytes, row_bytes))
+    on_threads = on_threads and len(slices) > 1
+    inner = replace(plan, n_threads=1) if on_threads else plan
+
+    def of_rows(some: slice) -> R:
         values = plan.device.put(block.cut(some).values, plan.device.wide)
-        found = to_host(distances(plan, values, metric, points))
-        yield _Chunk(
-            block.start + some.start, np.ascontiguousarray(found, np.float64), weights[some]
-        )
+        found = np.ascontiguousarray(to_host(distances(inner, values, metric, points)), np.float64)
+        return task(plan, _Chunk(block.start + some.start, found, weights[some]))
+
+    return plan.workers.map(of_rows, slices, _CHUNKS_AT_ONCE if on_threads else 1)
 
 
 def _width(block: Block) -> int:
     return int(getattr(block.values, "values_per_row", block.values.shape[1]))
 
 
-def _list_chunks(metric: Metric, points: Array, plan: Plan, block: Block) -> list[_Chunk]:
-    return list(_chunks(plan, block, metric, points))
+def _measure(metric: Metric, points: Array, plan: Plan, block: Block) -> list[_Chunk]:
+    return list(_map_chunks(plan, block, metric, points, lambda _, chunk: chunk))
 
 
 def _weights(plan: Plan, block: Block, metric: Metric) -> HostArray:

@@ -32,6 +32,8 @@ _TRIAL_STEPS, _TRIAL_TOL = 15, 1e-3
 _REFINING_STEPS, _REFINING_TOL = 40, 1e-4
 # From one sample to the next, so that all the smaller ones cost a quarter of the last.
 _GROWTH = 5
+# If a larger sample is done with in so few steps, the run on all rows will be too.
+_SETTLED_STEPS = 2
 
 
 class _Optimum(NamedTuple):
@@ -40,6 +42,7 @@ class _Optimum(NamedTuple):
     prices: HostArray
     labels: HostArray
     """-1 for rows of weight 0."""
+    n_steps: int
 
 
 def search_within(
@@ -60,7 +63,7 @@ def search_within(
         run = lloyd_with_momentum(sample, limited, centers, steps, tol)
         labels = np.concatenate(sample.map(_weighted_labels, run.partition.labels))
         centers = metric.embed(xp, last_centers(run, limited))
-        return _Optimum(run.partition.inertia(), centers, assigner.prices, labels)
+        return _Optimum(run.partition.inertia(), centers, assigner.prices, labels, run.n_iter)
 
     sample = _sample(rows, max(_LEAST_SAMPLE, _ROWS_PER_CENTER * n_clusters), n_clusters, random)
     best = settle(sample, free, _TRIAL_STEPS, _TRIAL_TOL)
@@ -77,7 +80,7 @@ def search_within(
         size, sample = sample.n_rows, _sample(rows, _GROWTH * sample.n_rows, n_clusters, random)
         sample = sample if sample.n_rows > size else rows
         best = settle(sample, best.centers, _REFINING_STEPS, _REFINING_TOL)
-        if sample is rows:
+        if sample is rows or best.n_steps <= _SETTLED_STEPS:
             # As without limits, the clusters of one column are numbered from low to high.
             return xp.sort(best.centers, axis=0) if rows.n_features == 1 else best.centers
 
