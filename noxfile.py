@@ -48,10 +48,11 @@ def tests(session):
 
 @nox.session
 def examples(session):
-    """The two workflows, end to end."""
+    """The three workflows, end to end."""
     install(session, "plot", also=["pandas", "scikit-learn"])
     session.run("python", "examples/workflow_a.py", "--out", session.create_tmp())
     session.run("python", "examples/workflow_b.py", "--starts", "3")
+    session.run("python", "examples/workflow_c.py", "--out", session.create_tmp())
 
 
 @nox.session
@@ -73,16 +74,17 @@ def cuda(session):
     """The CUDA code without a GPU: Triton's interpreter and compiler, and CuPy's signatures."""
     if sys.platform != "linux":
         session.skip("Triton runs on Linux only.")
-    install(session, "triton,cuda12", "test")
-    kernel_tests = "tests/kernels/test_primitives.py", "tests/gpu/test_kernels.py"
-    pytest(session, "--backends=triton-interpreter", *kernel_tests)
-    pytest(session, "tests/gpu/check_compiles.py", "tests/gpu/check_cupy.py")
+    install(session, "cuda12", "test")
+    kernel_tests = "kernels/test_primitives", "gpu/test_kernels", "test_hard_inputs"
+    interpreted = (f"tests/{name}.py" for name in kernel_tests)
+    pytest(session, "--backends=triton-interpreter", "--only-backend-tests", *interpreted)
+    pytest(session, *map(str, Path("tests/gpu").glob("check_*.py")))
 
 
 @nox.session
 def gpu(session):
     """The suite on CuPy, and then the GPU benchmark. Fails without a GPU."""
-    install(session, "triton,plot,parquet", "test", also=["cupy-cuda12x[ctk]"])
+    install(session, "cuda12,plot,parquet", "test", also=["cupy-cuda12x[ctk]", "flashlib"])
     session.run("python", "-m", "tests.gpu", *session.posargs)
 
 
@@ -111,7 +113,6 @@ def oldest(session):
 
 @nox.session
 def benchmarks(session):
-    """`nox -s benchmarks -- NAME [options]` runs `benchmarks/NAME.py`. Needs Python 3.12+."""
+    """Every benchmark that needs no GPU. Options after `--` are passed on. Needs Python 3.12+."""
     install(session, "cli,dask", "benchmarks")
-    name, *options = session.posargs or ["lloyd"]
-    session.run("python", "-m", f"benchmarks.{name}", *options)
+    session.run("python", "-m", "benchmarks", *session.posargs)

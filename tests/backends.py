@@ -18,6 +18,11 @@ class Backend:
     def has_float64(self):
         return self.device.wide_name == "float64"
 
+    @property
+    def is_quick(self):
+        """Whether kernels run, and compiled rather than in Triton's interpreter."""
+        return self.kernels == "fused" and self.device.library != "array_api_strict"
+
     def rtol(self, dtype=np.float64):
         """The rounding to allow in a result from input of this type."""
         return 1e-10 if self.has_float64 and np.dtype(dtype) == np.float64 else 1e-4

@@ -193,14 +193,14 @@ def test_the_search_keeps_a_rare_far_group(backend, metric):
     values = np.random.default_rng(0).random(100_000)
     # Under L1 the group has to be farther off to deserve a centre.
     values[[7, 20_000, 20_001, 61_234, -1]] = far = 1000 if metric == "euclidean" else 10_000
-    for seed in range(12 if backend.kernels == "fused" else 2):
+    for seed in range(12 if backend.is_quick else 2):
         assert centers(backend, fit(backend, values, 2, random_state=seed, metric=metric))[1] == far
 
 
 def test_a_far_group_does_not_hide_a_nearer_one(backend):
     values = np.random.default_rng(0).random(100_000)
     values[500:520], values[70_000:70_003] = 1e7, 1000
-    for seed in range(12 if backend.kernels == "fused" else 2):
+    for seed in range(12 if backend.is_quick else 2):
         assert centers(backend, fit(backend, values, 3, random_state=seed))[1:].tolist() == [
             1000,
             1e7,

@@ -11,6 +11,7 @@ from kmeans_xp._io.inputs import is_dask
 from kmeans_xp._io.sparse import SparseTable
 from kmeans_xp._io.table import Table
 from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._runtime.auto_device import gpu_pays
 from kmeans_xp._runtime.plan import TINY_WORK, Plan, make_plan, pass_work
 
 if TYPE_CHECKING:
@@ -22,21 +23,32 @@ _SMALL_WORK = 2**22
 _FEW_ROWS, _FEW_ROWS_WORK = 1024, 2**30
 
 
-def plan_for(table: Table, n_points: int, device: str | None = None, n_calls: int = 1) -> Plan:
+def plan_for(
+    table: Table, n_points: int, device: str | None = None, n_calls: int = 1, n_passes: int = 1
+) -> Plan:
     """The plan for a call that measures the table's rows against `n_points` points.
 
     In a stream, `n_calls` counts the like calls so far, which together may be worth a kernel.
     """
     work = pass_work(table.shape[0], working_width(table), n_points)
     work = max(work, min(n_calls * work, TINY_WORK))
-    return make_plan(table.home, work, usable_for(table, device))
+    return make_plan(table.home, work, _device_for(table, n_points, device, n_passes))
 
 
 def plan_for_labels(table: Table, n_clusters: int, device: str | None = None) -> Plan:
     """The plan for `predict`. A small request never waits for a compiler."""
     work = pass_work(table.shape[0], working_width(table), n_clusters)
     is_small = work < (_FEW_ROWS_WORK if table.shape[0] <= _FEW_ROWS else _SMALL_WORK)
-    return make_plan(table.home, work, usable_for(table, device), may_compile=not is_small)
+    return make_plan(
+        table.home, work, _device_for(table, n_clusters, device, 1), may_compile=not is_small
+    )
+
+
+def _device_for(table: Table, n_points: int, asked: str | None, n_passes: int) -> str | None:
+    asked = usable_for(table, asked)
+    if asked == "auto" and table.home.on_host and gpu_pays(*table.shape, n_points, n_passes):
+        return "cuda"
+    return asked
 
 
 def open_rows(

@@ -21,6 +21,7 @@ from kmeans_xp._io.inputs import as_table
 from kmeans_xp._io.table import Table
 from kmeans_xp._kernels.portable.sums import label_sums
 from kmeans_xp._runtime.arrays import Array, HostArray, to_host
+from kmeans_xp._runtime.auto_device import FIT_PASSES
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
@@ -122,7 +123,7 @@ def open_training(
     weights = check_weights(sample_weight, table.shape[0])
     scale, log_units = follow_start(init, metric, scale, table.shape[1])
     check_sparse_options(table, metric, scale is not None)
-    with plan_for(table, max(n_clusters, n_points), device, n_calls) as plan:
+    with plan_for(table, max(n_clusters, n_points), device, n_calls, FIT_PASSES) as plan:
         scaling = None if scale is None else choose_scaling(plan, table, weights, scale, log_units)
         seen = open_surveyed(plan, table, metric, weights, missing=skips_nan, scaling=scaling)
         _check_enough_values(seen, n_clusters)

@@ -21,8 +21,6 @@ MIB = 2**20
 DEFAULT_WORKING_MEMORY = 512
 # Below this much work per pass, the portable path is done before Numba has been imported.
 TINY_WORK = 2**18
-# From this much, the passes of a fit take a CPU longer than CUDA takes to start.
-GPU_WORK = 2**32
 _CPU_CHUNK_BYTES = 8 * MIB
 # Converting this many takes less time than starting a thread.
 _FEW_CELLS = 2**18
@@ -151,7 +149,7 @@ def make_plan(
 ) -> Plan:
     """Read the configuration, once, for a job on input from `home` that costs `work` per pass."""
     config = current_config()
-    device = _choose_device(home, work, asked, config.kernels)
+    device = _choose_device(home, asked, config.kernels)
     may_compile = may_compile or config.kernels == "fused"
     kernels = _choose_kernels(device, work, config.kernels, may_compile)
     budget = int((config.working_memory or DEFAULT_WORKING_MEMORY) * MIB)
@@ -188,9 +186,7 @@ def _gpu_number(device: str) -> int | None:
     return int(device[5:]) if device[5:] else None
 
 
-def _choose_device(home: ArrayDevice, work: int, asked: str | None, kernels: str) -> ArrayDevice:
-    if asked == "auto" and home.on_host and work >= GPU_WORK and usable_device("cuda"):
-        return cuda.find_gpu(None)
+def _choose_device(home: ArrayDevice, asked: str | None, kernels: str) -> ArrayDevice:
     if asked == "cpu" or (asked in (None, "auto") and home.on_host and kernels != "portable"):
         return HOST
     if asked in (None, "auto", home.name, home.name.partition(":")[0]):

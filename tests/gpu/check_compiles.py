@@ -4,6 +4,7 @@ Needs Triton but no GPU. It runs only when named, and then fails rather than ski
 """
 
 import re
+import struct
 import subprocess
 from typing import NamedTuple
 
@@ -44,28 +45,27 @@ MEDIUM = Case("euclidean", "float64", 128, 1024, False)
 
 
 class CheckedFunction:
-    """Stands where CuPy's `RawKernel` would."""
+    """Stands where `cuda.Function` would."""
 
-    max_dynamic_shared_size_bytes = 48 * 1024
-
-    def __init__(self, cubin_path, name, shared_bytes):
+    def __init__(self, cubin_path, name, formats, n_threads, shared_bytes):
         with open(cubin_path.removesuffix("cubin") + "ptx") as file:
-            self.ptx = file.read()
-        assert f".entry {name}(" in self.ptx
-        self.name, self._path, self._shared_bytes = name, cubin_path, shared_bytes
+            ptx = file.read()
+        heading = ptx.partition(f".entry {name}(")[2].partition("{")[0]
+        self.bits = [int(width) for width in re.findall(r"\.param \.[a-z](\d+)", heading)]
+        assert self.bits == [8 * struct.calcsize(code) for code in formats]
+        assert n_threads == int(re.search(r"\.reqntid (\d+)", heading)[1])
+        assert shared_bytes <= cuda.describe(DEVICE).shared_bytes
+        assert not re.search(r"\b(atom|red)\.\S*\.f(32|64)", ptx), "a float atomic"
+        self.name, self._path = name, cubin_path
 
     def dump(self, what):
         command = [triton.knobs.nvidia.cuobjdump.path, what, self._path]
         return subprocess.check_output(command, text=True)
 
-    def __call__(self, grid, block, args, *, shared_mem):
-        heading = self.ptx.partition(".entry")[2].partition("{")[0]
-        bits = [int(width) for width in re.findall(r"\.param \.[a-z](\d+)", heading)]
-        assert bits == [8 * a.itemsize if isinstance(a, np.generic) else 64 for a in args]
-        assert block == (int(re.search(r"\.reqntid (\d+)", heading)[1]),)
-        assert all(type(length) is int and length > 0 for length in grid)
-        assert shared_mem <= self.max_dynamic_shared_size_bytes <= self._shared_bytes
-        assert not re.search(r"\b(atom|red)\.\S*\.f(32|64)", self.ptx), "a float atomic"
+    def __call__(self, n_programs, arguments):
+        assert self.bits == [8 * a.itemsize if isinstance(a, np.generic) else 64 for a in arguments]
+        assert type(n_programs) is int
+        assert n_programs > 0
 
 
 @pytest.fixture
@@ -74,11 +74,11 @@ def compiled(monkeypatch, capability):
     functions, shared_bytes = [], 1024 * SHARED_KIB[capability]
 
     def load_function(*arguments):
-        functions.append(CheckedFunction(*arguments, shared_bytes))
+        functions.append(CheckedFunction(*arguments))
         return functions[-1]
 
     stand_in_for_a_gpu(monkeypatch, capability, shared_bytes)
-    monkeypatch.setattr(cuda, "load_function", load_function)
+    monkeypatch.setattr(cuda, "Function", load_function)
     monkeypatch.setattr(first_use, "_faults", {})
     monkeypatch.setattr(screen, "_LEAST_CELLS_TO_SKIP", 0)
     monkeypatch.setattr(DEVICE.xp, "empty", DEVICE.xp.zeros)  # Nothing runs, so nothing is written.

@@ -20,6 +20,13 @@ from kmeans_xp._runtime.arrays import ArrayDevice
 DEVICE = ArrayDevice.of(strict.ones(1, device=strict.Device("device2")))
 
 
+# The interpreter's time goes by the program, so on long tables these get longer tiles.
+_ANY_TILE = {
+    *("_add_rows", "_largest", "_own_costs", "_tally", "_two_nearest"),
+    *("recheck", "round_rows", "screen"),
+}
+
+
 def stand_in_for_a_gpu(patch, capability=90, shared_bytes=227 * 1024):
     """Let the Triton twins take arrays on DEVICE."""
 
@@ -35,6 +42,10 @@ def stand_in_for_a_gpu(patch, capability=90, shared_bytes=227 * 1024):
     patch.setattr(cuda, "runs_kernels", lambda device: device == DEVICE)
     patch.setattr(cuda, "describe", lambda device: cuda.Gpu(0, capability, shared_bytes))
     patch.setattr(cuda, "strides", lambda a: [s // cells(a).itemsize for s in cells(a).strides])
+    patch.setattr(cuda, "is_aligned", lambda array: cells(array).ctypes.data % 16 == 0)
+    patch.setattr(
+        cuda, "empty", lambda at, shape, dtype: strict.empty(shape, dtype=dtype, device=at.handle)
+    )
     patch.setattr(cuda, "contiguous", contiguous)
     patch.setattr(cuda, "clear", lambda array: cells(array).fill(0))
     patch.setattr(
@@ -48,14 +59,10 @@ def install():
     assert "triton" not in sys.modules, "the interpreter needs a process of its own"
     patch = pytest.MonkeyPatch()
     patch.setenv("TRITON_INTERPRET", "1")
-    from kmeans_xp._kernels.triton import launch, points, screen, sums
+    from kmeans_xp._kernels.triton import launch
 
     stand_in_for_a_gpu(patch)
     patch.setattr(launch, "_load", Interpreter(patch).load)
-    # The interpreter's time goes by the program, so these take larger tiles than on a GPU.
-    patch.setattr(sums, "_TILE_CELLS", 2**14)
-    for module in (points, screen):
-        patch.setattr(module, "EMBED_ROWS", 16)
     for name in ("empty", "empty_like"):
         patch.setattr(strict, name, _with_rubbish(getattr(strict, name)))
     return DEVICE
@@ -103,9 +110,14 @@ class Interpreter:
                 name: self._argument(name, kind, value)
                 for (name, kind), value in zip(variant.signature.items(), passed, strict=True)
             }
+            fixed = variant.compiled_in
+            if variant.kernel.__name__ in _ANY_TILE:
+                widest = max(fixed.get(name, 8) for name in ("FEATURES", "CLUSTERS", "POINTS"))
+                while n_programs > 3 and fixed["ROWS"] * widest < 2**19:
+                    n_programs, fixed["ROWS"] = -(-n_programs // 2), 2 * fixed["ROWS"]
             # As on a GPU, lanes that are masked out may overflow.
             with np.errstate(all="ignore"):
-                variant.kernel[(n_programs,)](**arguments, **variant.compiled_in)
+                variant.kernel[(n_programs,)](**arguments, **fixed)
 
         return run
 

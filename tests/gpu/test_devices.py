@@ -11,9 +11,12 @@ from numpy.testing import assert_array_equal
 
 import kmeans_xp
 from kmeans_xp import KMeans, config_context, metrics
+from kmeans_xp._blocks.open import plan_for
+from kmeans_xp._io.inputs import as_table
 from kmeans_xp._runtime import cuda
 from kmeans_xp._runtime.arrays import HOST, ArrayDevice, to_host
-from kmeans_xp._runtime.plan import GPU_WORK, make_plan
+from kmeans_xp._runtime.auto_device import FIT_PASSES
+from kmeans_xp._runtime.plan import make_plan
 from tests import oracle
 
 X = oracle.blobs(300, 4, 3)
@@ -50,12 +53,25 @@ def test_a_misspelt_device_is_refused(device):
         KMeans(3, device=device).fit(X)
 
 
-def test_auto_takes_a_working_card_for_large_jobs(gpu, monkeypatch):
-    assert make_plan(HOST, GPU_WORK, "auto").device == gpu.device
-    assert make_plan(HOST, GPU_WORK - 1, "auto").device == HOST
-    assert make_plan(gpu.device, 1, "auto").device == gpu.device
-    remove_cupy(monkeypatch)
-    assert make_plan(HOST, GPU_WORK, "auto").device == HOST
+@pytest.mark.parametrize(
+    ("shape", "k", "n_passes", "n_threads", "pays"),
+    [
+        ((4_000_000, 16), 64, FIT_PASSES, 2, False),
+        ((50_000_000, 14), 127, FIT_PASSES, 16, True),
+        ((50_000_000, 14), 127, 1, 16, False),
+        ((10_000_000, 29), 64, FIT_PASSES, 2, True),
+        ((10_000_000, 29), 64, FIT_PASSES, 64, False),
+        ((1_000_000_000, 100), 2, 1, 2, False),  # The upload alone takes longer.
+    ],
+)
+def test_auto_takes_a_gpu_where_it_wins(gpu, monkeypatch, shape, k, n_passes, n_threads, pays):
+    table = as_table(np.broadcast_to(1.0, shape))
+    with config_context(n_threads=n_threads):
+        chosen = plan_for(table, k, "auto", n_passes=n_passes).device
+        assert chosen == (gpu.device if pays else HOST)
+        assert make_plan(gpu.device, 1, "auto").device == gpu.device
+        remove_cupy(monkeypatch)
+        assert plan_for(table, k, "auto", n_passes=n_passes).device == HOST
 
 
 def test_a_model_fitted_on_a_card_works_without_cupy(gpu, monkeypatch, tmp_path):

@@ -99,7 +99,7 @@ def test_few_rows_need_float64_despite_an_offset_and_a_far_center(backend, plan)
     X = oracle.blobs(2000, 14, 40, spread=1, dtype=np.float32) + 1000
     centers, labels = X[:127].copy(), backend.device.put(np.zeros(2000, np.int32))
     centers[5] = 1e9
-    screen = Screen(plan, backend.array(X), EUCLIDEAN, backend.array(centers), labels)
+    screen = Screen(plan, backend.array(X), EUCLIDEAN, backend.array(centers), labels, False)
     screen.label(backend.array(centers), backend.array(np.zeros(127)))
     assert_array_equal(backend.host(labels), oracle.labels(X, centers))
     assert backend.host(screen._counters)[N_DOUBTFUL.value] < 60

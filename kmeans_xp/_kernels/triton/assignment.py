@@ -8,7 +8,7 @@ from kmeans_xp._kernels.portable.assignment import Assignment, Centers, Changes
 from kmeans_xp._kernels.triton.launch import empty, jit, zeros
 from kmeans_xp._kernels.triton.screen import Screen, bytes_per_row, label_directly
 from kmeans_xp._kernels.triton.sums import Sums
-from kmeans_xp._kernels.triton.tiles import listing, reserve
+from kmeans_xp._kernels.triton.tiles import listing, reserve, whole_tiles
 from kmeans_xp._runtime import cuda
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
@@ -53,17 +53,19 @@ class _Step:
         """`counted` holds the labels that the sums know of. It is left as it is."""
         xp, (n_rows, n_features) = plan.xp, block.values.shape
         self._values, self._metric, self._is_new = block.values, metric, counted is None
-        self.labels, self._counted, old_labels = (empty(plan, n_rows, xp.int32) for _ in range(3))
+        labels, padded_counted = (whole_tiles(plan, n_rows, xp.int32) for _ in range(2))
+        self.labels, self._counted = labels[:n_rows], padded_counted[:n_rows]
+        old_labels = empty(plan, n_rows, xp.int32)
         if counted is not None:
             cuda.copy(cuda.contiguous(counted), self._counted)
         self.is_kept = _has_room(plan, block)
         self._screen = None
         if self.is_kept and _has_screen(metric, n_features):
-            self._screen = Screen(plan, block.values, metric, centers, self.labels)
+            self._screen = Screen(plan, block.values, metric, centers, labels, reused=True)
         moved = self._screen.listed if self._screen else empty(plan, n_rows, xp.int32)
         self._sums = Sums(plan, block, metric, centers.shape[0], self.labels, moved, old_labels)
         lists = moved, old_labels, self._sums.n_moved
-        self._list_moved = listing(plan, _list_moved, n_rows, self.labels, self._counted, *lists)
+        self._list_moved = listing(plan, _list_moved, n_rows, labels, padded_counted, *lists)
 
     def serves(self, plan: Plan, block: Block, labels: Array) -> bool:
         """Whether there is still room, and the launches still point to these rows and labels."""
@@ -109,7 +111,9 @@ def _label_afresh(plan: Plan, values: Array, metric: Metric, centers: Array, lab
         still = zeros(plan, n_clusters, plan.xp.float64)
         step = max(1, plan.budget // 4 // bytes_per_row(n_features))
         for rows in (slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step)):
-            Screen(plan, values[rows, :], metric, centers, labels[rows]).label(centers, still)
+            Screen(plan, values[rows, :], metric, centers, labels[rows], False).label(
+                centers, still
+            )
 
 
 @jit
@@ -124,9 +128,9 @@ def _list_moved(
 ) -> None:
     """List the rows whose label differs from `counted`, and bring that up to date."""
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
-    new = tl.load(labels + rows, mask=rows < n_rows, other=0)
-    old = tl.load(counted + rows, mask=rows < n_rows, other=0)
-    places = reserve(n_moved, new != old)
-    tl.store(moved + places, rows, mask=new != old)
-    tl.store(old_labels + places, old, mask=new != old)
-    tl.store(counted + rows, new, mask=new != old)
+    new, old = tl.load(labels + rows), tl.load(counted + rows)
+    wanted = (rows < n_rows) & (new != old)
+    places = reserve(n_moved, wanted)
+    tl.store(moved + places, rows, mask=wanted)
+    tl.store(old_labels + places, old, mask=wanted)
+    tl.store(counted + rows, new, mask=wanted)

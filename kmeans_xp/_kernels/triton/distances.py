@@ -33,16 +33,14 @@ def two_nearest(
 ) -> tuple[Array, Array, Array]:
     labels = empty(plan, values.shape[0], plan.xp.int32)
     points = lay_out(plan, centers, metric, values.dtype)
-    return labels, *rank_centers(plan, values, metric, points, labels)
-
-
-def rank_centers(
-    plan: Plan, values: Array, metric: Metric, points: Points, labels: Array
-) -> tuple[Array, Array]:
-    """Write each row's nearest point to `labels`, and return its cost and the runner-up's."""
     best, second = (empty(plan, values.shape[0], values.dtype) for _ in range(2))
-    _over_rows(plan, _two_nearest, values, metric, points, labels, best, second)
-    return best, second
+    rank_centers(plan, values, metric, points, labels, best, second)
+    return labels, best, second
+
+
+def rank_centers(plan: Plan, values: Array, metric: Metric, points: Points, *found: Array) -> None:
+    """Write what `two_nearest` returns to `found`."""
+    _over_rows(plan, _two_nearest, values, metric, points, *found)
 
 
 def trial_costs(
@@ -64,10 +62,12 @@ def _over_rows(
 ) -> None:
     n_points = points.wide.shape[0]
     most_points = 16 if values.dtype == plan.xp.float64 else 32  # What the registers hold.
+    tile = tile_width(n_points, 8, most_points) if kernel is not _distances else 16
     Launch(
         plan,
         kernel,
-        n_tiles(values.shape[0], PIECE),
+        # Distances do not depend on each other, so each tile of them gets a program.
+        n_tiles(values.shape[0], PIECE) * (n_tiles(n_points, tile) if kernel is _distances else 1),
         _OPTIONS,
         *table(values),
         points.columns,
@@ -77,7 +77,7 @@ def _over_rows(
         SQUARED=metric.squared,
         UNIT=metric.unit,
         ROWS=PIECE,
-        POINTS=tile_width(n_points, 16, most_points),
+        POINTS=tile,
     )()
 
 
@@ -111,6 +111,7 @@ def pair_costs(
 
 @jit
 def _own_rows(
+    number: tl.tensor,
     values: tl.tensor,
     row_stride: tl.tensor,
     column_stride: tl.tensor,
@@ -119,8 +120,8 @@ def _own_rows(
     UNIT: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """This program's row numbers, their starts and their scales. The last row fills the tile."""
-    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    """The rows of a tile, their starts and their scales. The last row fills the last tile."""
+    rows = number.to(tl.int64) * ROWS + tl.arange(0, ROWS)
     starts = values + tl.minimum(rows, n_rows - 1) * row_stride
     scales = unit_scales(starts, rows < n_rows, column_stride, n_features, UNIT, 4)
     return rows, starts, scales.to(values.dtype.element_ty)
@@ -142,35 +143,35 @@ def _distances(
     ROWS: tl.constexpr,
     POINTS: tl.constexpr,
 ) -> None:
+    n_point_tiles = tl.cdiv(n_points, POINTS)
     rows, starts, scales = _own_rows(
-        values, row_stride, column_stride, n_rows, n_features, UNIT, ROWS
+        tl.program_id(0) // n_point_tiles,
+        values,
+        row_stride,
+        column_stride,
+        n_rows,
+        n_features,
+        UNIT,
+        ROWS,
     )
-    for first in range(0, n_points, POINTS):
-        points = (first + tl.arange(0, POINTS))[:, None]
-        exists = (points < n_points) & (rows < n_rows)[None, :]
-        lengths = pair_costs(
-            starts, scales, column_stride, n_features, columns + first, width, SQUARED, POINTS
-        )
-        if UNIT:
-            lengths = lengths / 2
-        elif SQUARED:
-            underflows = tl.min(tl.where(exists, lengths, 1)) < _LEAST_SQUARE
-            lengths = tl.sqrt(lengths)
-            if scales.dtype == tl.float32:  # noqa: SIM102, since only this one is compiled away.
-                if underflows:
-                    wide = scales.to(tl.float64)
-                    costs = pair_costs(
-                        starts,
-                        wide,
-                        column_stride,
-                        n_features,
-                        columns + first,
-                        width,
-                        True,
-                        POINTS,
-                    )
-                    lengths = tl.sqrt(costs).to(tl.float32)
-        tl.store(found + rows[None, :] * n_points + points, lengths, mask=exists)
+    first = tl.program_id(0) % n_point_tiles * POINTS
+    points, tile = (first + tl.arange(0, POINTS))[:, None], columns + first
+    exists = (points < n_points) & (rows < n_rows)[None, :]
+    lengths = pair_costs(starts, scales, column_stride, n_features, tile, width, SQUARED, POINTS)
+    if UNIT:
+        lengths = lengths / 2
+    elif SQUARED:
+        is_single: tl.constexpr = scales.dtype == tl.float32
+        underflows = tl.min(tl.where(exists, lengths, 1)) < _LEAST_SQUARE
+        lengths = tl.sqrt(lengths)
+        if is_single:  # noqa: SIM102, since only this one is compiled away.
+            if underflows:
+                wide = scales.to(tl.float64)
+                costs = pair_costs(
+                    starts, wide, column_stride, n_features, tile, width, True, POINTS
+                )
+                lengths = tl.sqrt(costs).to(tl.float32)
+    tl.store(found + rows[None, :] * n_points + points, lengths, mask=exists)
 
 
 @jit
@@ -192,7 +193,7 @@ def _two_nearest(
     POINTS: tl.constexpr,
 ) -> None:
     rows, starts, scales = _own_rows(
-        values, row_stride, column_stride, n_rows, n_features, UNIT, ROWS
+        tl.program_id(0), values, row_stride, column_stride, n_rows, n_features, UNIT, ROWS
     )
     label = tl.zeros((ROWS,), tl.int32)
     best = tl.full((ROWS,), float("inf"), scales.dtype)
@@ -235,7 +236,7 @@ def _trial_costs(
 ) -> None:
     """A program's rows are one piece."""
     rows, starts, scales = _own_rows(
-        values, row_stride, column_stride, n_rows, n_features, UNIT, ROWS
+        tl.program_id(0), values, row_stride, column_stride, n_rows, n_features, UNIT, ROWS
     )
     inside = rows < n_rows
     closest = tl.load(earlier + rows, mask=inside & (has_earlier > 0), other=float("inf"))

@@ -22,7 +22,16 @@ Run: TypeAlias = Callable[[int, list[Any]], None]
 
 # The Array API has no half precision, so halves are held in int16 arrays.
 _TYPES = {"int16": "fp16", "float32": "fp32", "float64": "fp64", "int32": "i32", "int64": "i64"}
-_DEFAULT_SHARED_BYTES = 48 * 1024
+_FORMATS = {"fp32": "f", "fp64": "d", "i32": "i", "i64": "q"}
+
+
+class Fixed(NamedTuple):
+    """A positional argument that is compiled in."""
+
+    value: Any
+
+
+_ABSENT, _ADJACENT = Fixed(None), Fixed(1)
 
 
 class Options(NamedTuple):
@@ -42,7 +51,7 @@ class Variant(NamedTuple):
     kernel: Any
     options: Options
     types: tuple[Any, ...]
-    """Of each positional argument: an array's dtype, a scalar's class, or None."""
+    """Of each positional argument: an array's dtype, a scalar's class, or `Fixed`."""
     constants: tuple[tuple[str, Any], ...]
 
     @property
@@ -53,33 +62,38 @@ class Variant(NamedTuple):
             if isinstance(kind, type)
             else "*" + _TYPES[str(kind).rpartition(".")[2]]
             for name, kind in zip(self.kernel.arg_names, self.types, strict=False)
-            if kind is not None
+            if not isinstance(kind, Fixed)
         }
 
     @property
     def compiled_in(self) -> dict[str, Any]:
-        absent = zip(self.kernel.arg_names, self.types, strict=False)
-        return {name: None for name, kind in absent if kind is None} | dict(self.constants)
+        named = zip(self.kernel.arg_names, self.types, strict=False)
+        fixed = {name: kind.value for name, kind in named if isinstance(kind, Fixed)}
+        return fixed | dict(self.constants)
 
 
 class Launch:
     """A kernel with its arguments worked out, so that calling it costs little but the launch.
 
     Arrays are passed as pointers, and must be contiguous unless their strides are passed too. A
-    Python integer is passed as an int32. None, and the keyword arguments, are compiled in.
+    Python integer is passed as an int32. None, `Fixed` and the keyword arguments are compiled in.
     """
 
     def __init__(
         self, plan: Plan, kernel: Any, n_programs: int, options: Options, *given: Any, **fixed: Any
     ) -> None:
-        types, self._passed = [], []
+        types: list[Any] = []
+        self._passed: list[Any] = []
         for value in given:
-            if value is None:
-                types.append(None)
+            kind = type(value)
+            if kind is int or kind is bool:
+                kind, value = np.int32, np.int32(value)
+            elif value is None or kind is Fixed:
+                types.append(value or _ABSENT)
                 continue
-            if isinstance(value, int):
-                value = np.int32(value)
-            types.append(type(value) if isinstance(value, np.generic) else value.dtype)
+            elif not isinstance(value, np.generic):
+                kind = value.dtype
+            types.append(kind)
             self._passed.append(value)
         variant = Variant(kernel, options, tuple(types), tuple(fixed.items()))
         self._run, self._positions = _loaded(variant, cuda.describe(plan.device))
@@ -95,15 +109,24 @@ class Launch:
 def table(values: Array) -> tuple[Any, ...]:
     """The arguments through which a kernel reads a matrix in any memory layout.
 
-    They are the pointer, the two strides and the two lengths. No stride is compiled in, so every
-    layout shares one kernel, and with it one order of summation.
+    They are the pointer, the two strides and the two lengths. A column stride of 1 is compiled in,
+    or else the compiler would spread a warp down a column rather than along a row.
     """
     row_stride, column_stride = cuda.strides(values)
-    return values, np.int64(row_stride), np.int64(column_stride), *values.shape
+    is_adjacent = column_stride == 1 or values.shape[1] == 1
+    across = _ADJACENT if is_adjacent else np.int64(column_stride)
+    return values, np.int64(row_stride), across, *values.shape
+
+
+def aligned_in(values: Array) -> tuple[str, ...]:
+    """Those of `table`'s arguments that `Options.aligned` may name."""
+    if values.shape[1] % 16 or cuda.strides(values)[0] % 16 or not cuda.is_aligned(values):
+        return ()
+    return "values", "row_stride", "n_features"
 
 
 def empty(plan: Plan, shape: int | tuple[int, ...], dtype: Any) -> Array:
-    return plan.xp.empty(shape, dtype=dtype, device=plan.device.handle)
+    return cuda.empty(plan.device, shape, dtype)
 
 
 def zeros(plan: Plan, shape: int | tuple[int, ...], dtype: Any) -> Array:
@@ -158,12 +181,12 @@ def _load(variant: Variant, gpu: cuda.Gpu) -> Run:
     entry = compiled.asm["ptx"].partition(".entry")[2].partition(")")[0]
     nulls = [np.uint64(0)] * (len(re.findall(r"\.param\b", entry)) - len(variant.signature))
     cubin = next(path for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
-    function = cuda.load_function(str(cubin), metadata.name)
-    threads, shared = (32 * metadata.num_warps,), metadata.shared
-    if shared > _DEFAULT_SHARED_BYTES:
-        function.max_dynamic_shared_size_bytes = shared
-
-    def run(n_programs: int, passed: list[Any]) -> None:
-        function((n_programs,), threads, (*passed, *nulls), shared_mem=shared)
-
-    return run
+    formats = "".join(_FORMATS.get(kind, "P") for kind in variant.signature.values())
+    function = cuda.Function(
+        str(cubin),
+        metadata.name,
+        formats + "Q" * len(nulls),
+        32 * metadata.num_warps,
+        metadata.shared,
+    )
+    return lambda n_programs, passed: function(n_programs, passed + nulls)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import triton.language as tl
 
-from kmeans_xp._kernels.triton.launch import Launch, Options, jit, n_tiles, table, zeros
+from kmeans_xp._kernels.triton.launch import Launch, Options, aligned_in, jit, n_tiles, table, zeros
 from kmeans_xp._kernels.triton.tiles import feature_tile, load_wide
 from kmeans_xp._runtime.arrays import Array, to_host
 from kmeans_xp._runtime.plan import Plan
@@ -18,7 +18,14 @@ def largest_magnitude(plan: Plan, values: Array) -> float:
     rows = _TILE_CELLS // features
     n_programs = min(n_tiles(values.shape[0], rows), _MOST_PROGRAMS)
     Launch(
-        plan, _largest, n_programs, Options(), *table(values), bits, ROWS=rows, FEATURES=features
+        plan,
+        _largest,
+        n_programs,
+        Options(aligned=aligned_in(values)),
+        *table(values),
+        bits,
+        ROWS=rows,
+        FEATURES=features,
     )()
     largest = float(to_host(bits).view(np.float64)[0])
     return math.inf if math.isnan(largest) else largest

@@ -12,7 +12,7 @@ from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.plan import Plan
 
-_TILE_CELLS = 2048
+_TILE_CELLS, _WARPS = 2048, 8
 
 
 def tally(plan: Plan, block: Block, labels: Array, brackets: Brackets) -> Tally:
@@ -25,7 +25,8 @@ def tally(plan: Plan, block: Block, labels: Array, brackets: Brackets) -> Tally:
         weights, totals = cuda.contiguous(weights), label_sums(plan, weights, labels, n_clusters)
         units = 2.0 ** (xp.ceil(xp.log2(xp.clip(totals, min=1e-280))) - 61)
     room = n_features + min(int(brackets.room * n_rows), n_rows * n_features)
-    cells, found = empty(plan, room, xp.int64), empty(plan, room, values.dtype)
+    index = xp.int32 if n_clusters * n_features < 2**31 else xp.int64  # Quicker to sort.
+    cells, found = empty(plan, room, index), empty(plan, room, values.dtype)
     found_weights = None if weights is None else empty(plan, room, xp.float64)
     n_copies = n_copies_for(n_rows, n_clusters * n_features)
     zones = zeros(plan, (n_copies, n_clusters, 5, n_features), xp.int64)
@@ -34,8 +35,8 @@ def tally(plan: Plan, block: Block, labels: Array, brackets: Brackets) -> Tally:
         plan,
         _tally,
         n_tiles(n_rows, _TILE_CELLS // features),
-        Options(warps=8),
-        *(*table(values), weights, units, labels, cuda.contiguous(brackets.marks)),
+        Options(_WARPS),
+        *(*table(values), weights, units, labels, cuda.contiguous(brackets.marks.mT)),
         *(block.start % brackets.stride, brackets.stride, zones, n_copies, n_clusters),
         *(cells, found, found_weights, np.int64(room), n_found),
         ROWS=_TILE_CELLS // features,
@@ -91,16 +92,20 @@ def _tally(
         cells = cluster[:, None] * n_features + features[None, :]
         tile = load_wide(starts, inside, features, column_stride, n_features)
         tile = tile.to(values.dtype.element_ty)
-        pivot = tl.load(marks + 3 * cells + 1, mask=exists, other=0.0)
-        end = tl.load(marks + 3 * cells + tl.where(tile < pivot, 0, 2), mask=exists, other=0.0)
-        zone = tl.where(tile < pivot, tl.where(tile <= end, 0, 1), tl.where(tile < end, 3, 4))
+        lows = marks + cluster[:, None] * 3 * n_features + features[None, :]
+        low, pivot = tl.load(lows, exists, 0.0), tl.load(lows + n_features, exists, 0.0)
+        high = tl.load(lows + 2 * n_features, exists, 0.0)
+        zone = tl.where(tile < pivot, tl.where(tile <= low, 0, 1), tl.where(tile < high, 3, 4))
         zone = tl.where(tile == pivot, 2, zone)
-        counters = own_zones[:, None] + zone * n_features + features[None, :]
-        tl.atomic_add(counters, share[:, None], mask=exists, sem="relaxed")
-        wanted = exists & sampled[:, None] & (zone % 2 == 1)
-        places = tl.reshape(reserve(n_found, tl.ravel(wanted)), (ROWS, FEATURES))
+        counters = own_zones[:, None] + features[None, :] + zone * n_features
+        # In two dimensions, the compiler would spread scattered accesses down the columns.
+        shares = tl.ravel(tl.broadcast_to(share[:, None], (ROWS, FEATURES)))
+        tl.atomic_add(tl.ravel(counters), shares, mask=tl.ravel(exists), sem="relaxed")
+        wanted = tl.ravel(exists & sampled[:, None] & (zone % 2 == 1))
+        places = reserve(n_found, wanted)
         wanted &= places < room
-        tl.store(found_cells + places, cells, mask=wanted)
-        tl.store(found_values + places, tile, mask=wanted)
+        tl.store(found_cells + places, tl.ravel(cells), mask=wanted)
+        tl.store(found_values + places, tl.ravel(tile), mask=wanted)
         if weights is not None:
-            tl.store(found_weights + places, weight[:, None], mask=wanted)
+            own_weights = tl.ravel(tl.broadcast_to(weight[:, None], (ROWS, FEATURES)))
+            tl.store(found_weights + places, own_weights, mask=wanted)

@@ -9,6 +9,7 @@ from kmeans_xp._kernels.triton.distances import rank_centers
 from kmeans_xp._kernels.triton.launch import (
     Launch,
     Options,
+    aligned_in,
     empty,
     n_tiles,
     table,
@@ -16,7 +17,7 @@ from kmeans_xp._kernels.triton.launch import (
     zeros,
 )
 from kmeans_xp._kernels.triton.points import EMBED_FEATURES, EMBED_OPTIONS, EMBED_ROWS, lay_out
-from kmeans_xp._kernels.triton.tiles import feature_tile, listing
+from kmeans_xp._kernels.triton.tiles import feature_tile, listing, whole_tiles
 from kmeans_xp._runtime import cuda
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.metric import Metric
@@ -27,6 +28,8 @@ _HALVES = ("half_rows", "half_centers", "center_squares")
 _MOST_ACTIVE = 0.8
 # With fewer cells, a pass over all rows takes less time than the launch that would skip some.
 _LEAST_CELLS_TO_SKIP = 2**23
+_ROUND_CELLS = 2048  # Sixteen loads a thread are enough to reach the memory's speed.
+_RECHECK_FEATURES = 32
 
 
 class Tile(NamedTuple):
@@ -69,15 +72,17 @@ class Screen:
     """
 
     def __init__(
-        self, plan: Plan, values: Array, metric: Metric, centers: Array, labels: Array
+        self, plan: Plan, values: Array, metric: Metric, centers: Array, labels: Array, reused: bool
     ) -> None:
+        """If it is `reused`, `labels` comes from `whole_tiles`."""
         xp, (n_rows, n_features), n_clusters = plan.xp, values.shape, centers.shape[0]
         width = padded_width(n_features)
         tiling = _tiling(width, n_clusters, cuda.describe(plan.device).shared_bytes)
         height = n_tiles(n_clusters, tiling.screen.clusters) * tiling.screen.clusters
         frame, points = empty(plan, width + 1, xp.float64), empty(plan, centers.shape, xp.float64)
         half_rows, half_centers = (empty(plan, (n, width), xp.int16) for n in (n_rows, height))
-        row_squares, row_errors, gaps = (empty(plan, n_rows, xp.float32) for _ in range(3))
+        row_squares, row_errors = (empty(plan, n_rows, xp.float32) for _ in range(2))
+        gaps = whole_tiles(plan, n_rows, xp.float32)
         center_squares, drifts = (empty(plan, height, xp.float32) for _ in range(2))
         self._counters = counters = empty(plan, halves.N_COUNTERS, xp.int32)
         self.listed = listed = empty(plan, n_rows, xp.int32)
@@ -90,10 +95,10 @@ class Screen:
         self._round_rows = Launch(
             plan,
             halves.round_rows,
-            n_tiles(n_rows, 2048 // features),
-            Options(),
+            n_tiles(n_rows, _ROUND_CELLS // features),
+            Options(aligned=(hints := aligned_in(values)) and ("half_rows", *hints)),
             *(*rows, frame, half_rows, row_squares, row_errors),
-            ROWS=2048 // features,
+            ROWS=_ROUND_CELLS // features,
             FEATURES=features,
             **fixed,
         )
@@ -129,7 +134,7 @@ class Screen:
             plan, values, metric, points, labels, tiling.recheck, screened, width, features
         )
         self._list_active = None
-        if n_rows * max(width, n_clusters) >= _LEAST_CELLS_TO_SKIP:
+        if reused and n_rows * max(width, n_clusters) >= _LEAST_CELLS_TO_SKIP:
             self._list_active = listing(
                 plan, screen_kernels.list_active, n_rows, labels, gaps, drifts, listed, counters
             )
@@ -159,7 +164,8 @@ def label_directly(
     xp, (n_rows, n_features) = plan.xp, values.shape
     points, lists = lay_out(plan, centers, metric, values.dtype), (None, None)
     if screened:
-        best, second = rank_centers(plan, values, metric, points, labels)
+        best, second = (whole_tiles(plan, n_rows, values.dtype) for _ in range(2))
+        rank_centers(plan, values, metric, points, labels, best, second)
         rounding = 2 * (n_features + 8) * np.finfo("f4" if values.dtype == xp.float32 else "f8").eps
         lists = empty(plan, n_rows, xp.int32), zeros(plan, halves.N_COUNTERS, xp.int32)
         listing(plan, screen_kernels.list_doubtful, n_rows, second, best, rounding, *lists)()
@@ -183,7 +189,7 @@ def _rechecking(
         screen_kernels.recheck,
         min(n_tiles(values.shape[0], tile.rows), tile.most_programs),
         # Unfused, the same squares in another order add up alike, so such ties stay ties.
-        Options(tile.warps, tile.stages, _HALVES, fuses=False),
+        Options(tile.warps, tile.stages, (*_HALVES, "points", *aligned_in(values)), fuses=False),
         *(*table(values), points, points.shape[0], labels, *screened),
         SQUARED=metric.squared,
         UNIT=metric.unit,
@@ -191,5 +197,5 @@ def _rechecking(
         ROWS=tile.rows,
         CLUSTERS=tile.clusters,
         FEATURES=features,
-        EXACT_FEATURES=feature_tile(values.shape[1]),
+        EXACT_FEATURES=feature_tile(values.shape[1], _RECHECK_FEATURES),
     )

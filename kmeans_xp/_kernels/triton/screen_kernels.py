@@ -37,10 +37,9 @@ def list_active(
     """Take the centres' drift off the gaps, and list the rows that have none left."""
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     inside = rows < n_rows
-    own = tl.load(drifts + tl.load(labels + rows, mask=inside, other=0))
-    gap = tl.load(gaps + rows, mask=inside, other=0.0)
-    gap = gap * (1 - 2.0**-22) - (own + noted_maximum(counters + MOST_DRIFT))
-    tl.store(gaps + rows, gap, mask=inside)
+    own = tl.load(drifts + tl.where(inside, tl.load(labels + rows), 0))
+    gap = tl.load(gaps + rows) * (1 - 2.0**-22) - (own + noted_maximum(counters + MOST_DRIFT))
+    tl.store(gaps + rows, gap)
     wanted = inside & ~(gap > 0)
     tl.store(listed + reserve(counters + N_ACTIVE, wanted), rows, mask=wanted)
 
@@ -58,10 +57,10 @@ def list_doubtful(
     """List the rows with no gap. With `costs`, `gaps` holds the runner-up's costs instead."""
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     inside = rows < n_rows
-    gap = tl.load(gaps + rows, mask=inside, other=0.0)
+    gap = tl.load(gaps + rows)
     if costs is not None:
         # The last term is for values that were flushed to zero.
-        gap -= tl.load(costs + rows, mask=inside, other=0.0) * (1 + rounding) + 1e-30
+        gap -= tl.load(costs + rows) * (1 + rounding) + 1e-30
     wanted = inside & ~(gap > 0)
     tl.store(listed + reserve(counters + N_DOUBTFUL, wanted), rows, mask=wanted)
 

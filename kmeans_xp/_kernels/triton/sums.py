@@ -5,6 +5,8 @@ can overflow. The next adds with atomics, and the last turns the integers into f
 no sort and no wait, and the bits repeat.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import triton.language as tl
 
@@ -13,6 +15,7 @@ from kmeans_xp._kernels.portable.sums import ClusterStats
 from kmeans_xp._kernels.triton.launch import (
     Launch,
     Options,
+    aligned_in,
     empty,
     jit,
     n_tiles,
@@ -34,8 +37,18 @@ from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._runtime.plan import Plan
 
-# Tuned on an H100. An alignment hint would spread each atomic instruction over twice the sectors.
-_TILE_CELLS, _OPTIONS, _MOST_PROGRAMS = 256, Options(warps=1), 16896
+
+class _Tile(NamedTuple):
+    cells: int
+    most_features: int
+    warps: int
+    most_programs: int
+    is_hinted: bool
+    """An alignment hint would spread each atomic instruction over twice the sectors."""
+
+
+# With few features side by side, a warp shares out the arithmetic that each row needs.
+_REACH_TILE, _ADD_TILE = _Tile(256, 8, 1, 16896, True), _Tile(256, 8, 1, 16896, False)
 # Programs add into different copies of the sums, so that they do not queue at one address.
 _MOST_COPIES, _COPY_CELLS, _ROWS_PER_COPY = 64, 2**18, 1024
 
@@ -61,13 +74,17 @@ def label_sums(plan: Plan, masses: Array, labels: Array, n_clusters: int) -> Arr
 
 def own_costs(plan: Plan, values: Array, metric: Metric, centers: Array, labels: Array) -> Array:
     costs, features = empty(plan, values.shape[0], plan.xp.float64), feature_tile(values.shape[1])
+    if metric.unit:
+        points = lay_out(plan, centers, metric, values.dtype).wide
+    else:
+        points = cuda.contiguous(plan.device.put(centers, plan.xp.float64))
     Launch(
         plan,
         _own_costs,
         n_tiles(values.shape[0], 1024 // features),
-        Options(fuses=False),
+        Options(fuses=False, aligned=aligned_in(values)),
         *table(values),
-        lay_out(plan, centers, metric, values.dtype).wide,
+        points,
         cuda.contiguous(plan.device.put(labels, plan.xp.int32)),
         costs,
         SQUARED=metric.squared,
@@ -108,34 +125,38 @@ class Sums:
         reaches, copies = self._cleared[4 : 4 + n_reaches], self._cleared[4 + n_reaches :]
         self._n_rows, self._shape = np.int32(n_rows), (n_clusters, n_features + 3)
 
-        weights = None if block.weights is None else cuda.contiguous(block.weights)
         lists = (labels, labels) if moved is None else (moved, old_labels)
-        wide = empty(plan, 1, plan.xp.float64)  # Stands in for what each call replaces.
-        shared = 0, self.n_moved, reaches, copies, n_copies, n_clusters, stride
-        features = feature_tile(n_features)
-        rows = _TILE_CELLS // features
-        self._passes = [
-            Launch(
+        wide = empty(plan, 1, plan.xp.float64)  # Stands in for what is replaced, or never read.
+        weighted = block.weights is not None
+        weights = cuda.contiguous(block.weights) if weighted else wide
+        shared = weighted, 0, self.n_moved, reaches, copies, n_copies, n_clusters, stride
+        rows = *table(block.values), weights, wide, labels, *lists, self._n_changed
+
+        def over_rows(tile: _Tile, adds: bool) -> Launch:
+            features = feature_tile(n_features, tile.most_features)
+            hints = aligned_in(block.values) if tile.is_hinted else ()
+            return Launch(
                 plan,
                 _add_rows,
-                min(n_tiles(n_rows, rows), _MOST_PROGRAMS),
-                _OPTIONS._replace(fuses=not metric.unit),
-                *(*table(block.values), weights, wide, labels, *lists, self._n_changed, *shared),
+                min(n_tiles(n_rows, tile.cells // features), tile.most_programs),
+                # Fused, a row that equals its anchor would miss it by the rounding of its scaling.
+                Options(tile.warps, aligned=hints, fuses=not metric.unit),
+                *rows,
+                *shared,
                 ADDS=adds,
                 SQUARED=metric.squared,
                 UNIT=metric.unit,
-                ROWS=rows,
+                ROWS=tile.cells // features,
                 FEATURES=features,
             )
-            for adds in (False, True)
-        ]
+
+        self._passes = over_rows(_REACH_TILE, adds=False), over_rows(_ADD_TILE, adds=True)
         self._convert = Launch(
             plan,
             _convert,
             n_clusters,
             Options(),
             *(wide, n_features, *shared),
-            WEIGHTED=weights is not None,
             SQUARED=metric.squared,
             COPIES=_MOST_COPIES if n_features <= 128 else 4,
             FEATURES=tile_width(n_features, 32, 32 if n_features <= 128 else 256),
@@ -176,7 +197,10 @@ def _power(exponent: tl.tensor) -> tl.tensor:
 
 @jit
 def _units(
-    reaches: tl.tensor, count: tl.tensor, SQUARED: tl.constexpr, WEIGHTED: tl.constexpr
+    reaches: tl.tensor,
+    count: tl.tensor,
+    weighted: tl.tensor,
+    SQUARED: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
     """The biased exponents of the units of sums, costs and weights, and the bits that a term has.
 
@@ -184,7 +208,7 @@ def _units(
     """
     n_bits = 62 - (_exponent(tl.maximum(count, 1).to(tl.float64).to(tl.int64, bitcast=True)) - 1023)
     cost = _exponent(tl.load(reaches))
-    weight = _exponent(tl.load(reaches + 1)) if WEIGHTED else tl.zeros_like(cost) + 1023
+    weight = _exponent(tl.load(reaches + 1, mask=weighted > 0, other=1023 << 52))
     offset = (cost + weight + 1) // 2 if SQUARED else cost
     return (
         tl.maximum(offset - n_bits, 1),
@@ -216,6 +240,7 @@ def _add_rows(
     moved: tl.tensor,
     old_labels: tl.tensor,
     n_changed: tl.tensor,
+    weighted: tl.tensor,
     n_unlisted: tl.tensor,
     n_moved: tl.tensor,
     reaches: tl.tensor,
@@ -239,9 +264,7 @@ def _add_rows(
         rows = tl.load(moved + places, mask=exists & is_listed, other=places)
         new = tl.load(labels + rows, mask=exists, other=-1)
         old = tl.load(old_labels + places, mask=exists & is_listed, other=-1)
-        weight = tl.full((ROWS,), 1, tl.float64)
-        if weights is not None:
-            weight = tl.load(weights + rows, mask=exists, other=0.0)
+        weight = tl.load(weights + rows, mask=exists & (weighted > 0), other=1.0)
         changed += (exists & (weight > 0)).to(tl.int32)
         starts = values + rows * row_stride
         scales = unit_scales(starts, exists, column_stride, n_features, UNIT, FEATURES)
@@ -250,9 +273,7 @@ def _add_rows(
             inside, cluster = label >= 0, tl.maximum(label, 0).to(tl.int64)
             own, reach = anchors + cluster * n_features, reaches + 2 * cluster
             if ADDS:
-                sum_unit, cost_unit, weight_unit, n_bits = _units(
-                    reach, count, SQUARED, weights is not None
-                )
+                sum_unit, cost_unit, weight_unit, n_bits = _units(reach, count, weighted, SQUARED)
                 cells = (own_copy + cluster * stride)[:, None]
                 per_unit = (_power(2046 - sum_unit) * sign)[:, None]
                 costs = tl.zeros((ROWS, FEATURES), tl.float64)
@@ -265,10 +286,10 @@ def _add_rows(
                     terms = (offsets * weight[:, None] * per_unit).to(tl.int64)
                     wanted = inside[:, None] & (features < n_features)[None, :]
                     tl.atomic_add(cells + _HEAD + features[None, :], terms, wanted, sem="relaxed")
-                slots = tl.arange(0, 4 if weights is None else _HEAD)[None, :]
+                slots = tl.arange(0, _HEAD)[None, :]
                 whole, rest = _two_words(tl.sum(costs, axis=1) * weight, cost_unit, n_bits)
                 head = tl.where(slots == _COST, whole, tl.where(slots == _COST_REST, rest, 0))
-                if weights is not None:
+                if weighted > 0:
                     whole, rest = _two_words(tl.where(inside, weight, 0), weight_unit, n_bits)
                     head = tl.where(slots == _WEIGHT, whole, head)
                     head = tl.where(slots == _WEIGHT_REST, rest, head)
@@ -280,7 +301,7 @@ def _add_rows(
                 )
                 # A cost that has underflowed would understate its offsets.
                 _raise_to(reach, tl.maximum(cost, 1e-300) * weight, inside)
-                if weights is not None:
+                if weighted > 0:
                     _raise_to(reach + 1, weight, inside)
     if not ADDS:
         total = tl.sum(changed, axis=0).to(tl.int64)
@@ -291,13 +312,14 @@ def _add_rows(
 def _raise_to(reach: tl.tensor, values: tl.tensor, inside: tl.tensor) -> None:
     """Only exponents matter, so nearly every row finds the maximum high enough already."""
     bits = tl.abs(values).to(tl.int64, bitcast=True) & 0x7FF0000000000000
-    tl.atomic_max(reach, bits, mask=inside & (bits > tl.load(reach, volatile=True)), sem="relaxed")
+    tl.atomic_max(reach, bits, mask=inside & (bits > tl.load(reach)), sem="relaxed")
 
 
 @jit
 def _convert(
     stats: tl.tensor,
     n_features: tl.tensor,
+    weighted: tl.tensor,
     n_unlisted: tl.tensor,
     n_moved: tl.tensor,
     reaches: tl.tensor,
@@ -305,7 +327,6 @@ def _convert(
     n_copies: tl.tensor,
     n_clusters: tl.tensor,
     stride: tl.tensor,
-    WEIGHTED: tl.constexpr,
     SQUARED: tl.constexpr,
     COPIES: tl.constexpr,
     FEATURES: tl.constexpr,
@@ -314,7 +335,7 @@ def _convert(
     cluster = tl.program_id(0).to(tl.int64)
     count = n_unlisted + tl.load(n_moved).to(tl.int32)
     sum_unit, cost_unit, weight_unit, n_bits = _units(
-        reaches + 2 * cluster, count, SQUARED, WEIGHTED
+        reaches + 2 * cluster, count, weighted, SQUARED
     )
     own, row = copies + cluster * stride, stats + cluster * (n_features + 3)
     copy_stride = n_clusters.to(tl.int64) * stride
@@ -330,7 +351,7 @@ def _convert(
     cost = tl.sum(tl.where((slots == _COST) | (slots == _COST_REST), head, 0))
     weight = tl.sum(tl.where((slots == _WEIGHT) | (slots == _WEIGHT_REST), head, 0))
     tl.store(row + n_features, size)
-    tl.store(row + n_features + 1, weight * _power(weight_unit) if WEIGHTED else size)
+    tl.store(row + n_features + 1, tl.where(weighted > 0, weight * _power(weight_unit), size))
     tl.store(row + n_features + 2, cost * _power(cost_unit))
 
 

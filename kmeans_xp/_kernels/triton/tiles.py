@@ -7,22 +7,38 @@ from typing import Any
 
 import triton.language as tl
 
-from kmeans_xp._kernels.triton.launch import Launch, Options, jit, n_tiles, tile_width
+from kmeans_xp._kernels.triton.launch import Launch, Options, empty, jit, n_tiles, tile_width
+from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.plan import Plan
 
 # Every tile adds to a list's length with one atomic, so tiles are long.
-_LIST_ROWS = 2048
+_LIST_ROWS, _LIST_WARPS = 2048, 4
 
 
-def feature_tile(n_features: int) -> int:
-    """How many features of a row are read side by side: at most a warp's worth."""
-    return tile_width(n_features, 4, 32)
+def feature_tile(n_features: int, most: int = 32) -> int:
+    """How many features of a row are read side by side."""
+    return tile_width(n_features, 4, most)
+
+
+def whole_tiles(plan: Plan, n_rows: int, dtype: Any) -> Array:
+    """A vector for `n_rows` rows, padded so that a listing kernel can read it with no mask."""
+    return empty(plan, n_tiles(n_rows, _LIST_ROWS) * _LIST_ROWS, dtype)
 
 
 def listing(plan: Plan, kernel: Any, n_rows: int, *arguments: Any) -> Launch:
     """The launch of a kernel that lists some of `n_rows` rows."""
+    options = Options(_LIST_WARPS, aligned=("labels", "counted", "gaps", "costs"))
     n_programs = n_tiles(n_rows, _LIST_ROWS)
-    return Launch(plan, kernel, n_programs, Options(), n_rows, *arguments, ROWS=_LIST_ROWS)
+    return Launch(plan, kernel, n_programs, options, n_rows, *arguments, ROWS=_LIST_ROWS)
+
+
+@jit
+def _row_sums(terms: tl.tensor) -> tl.tensor:
+    """In pairs, so that the order does not depend on how the compiler shares the tile out."""
+    for _ in tl.static_range(7):  # Up to 128 terms.
+        if terms.shape[1] > 1:
+            terms = tl.sum(tl.reshape(terms, (terms.shape[0], terms.shape[1] // 2, 2)), axis=2)
+    return tl.reshape(terms, (terms.shape[0],))
 
 
 @jit
@@ -56,7 +72,7 @@ def unit_scales(
             features = first + tl.arange(0, FEATURES)
             tile = load_wide(starts, inside, features, column_stride, n_features)
             squares += tile * tile
-        total = tl.sum(squares, axis=1)
+        total = _row_sums(squares)
         scales = 1 / tl.sqrt(tl.where(total > 0, total, 1))
     return scales
 
@@ -100,7 +116,7 @@ def wide_costs(
             starts, scales, own_points, inside, features, column_stride, n_features
         )
         costs += cost_terms(offsets, SQUARED)
-    return tl.sum(costs, axis=1)
+    return _row_sums(costs)
 
 
 @jit
