@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import cache, wraps
 from importlib import import_module
-from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.plan import Plan
@@ -50,7 +50,7 @@ def primitive(portable: Callable[Concatenate[Plan, P], R]) -> Callable[Concatena
                 plan.twins_run.add(portable.__name__)
         return (twin or portable)(plan, rows, *arguments, **options)
 
-    return dispatch
+    return cast(Callable[Concatenate[Plan, P], R], dispatch)
 
 
 class OfSparseRows:

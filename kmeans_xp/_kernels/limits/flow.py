@@ -114,7 +114,7 @@ def flow_by(
     )
     choices = Choices(firsts, is_first[:-1].cumsum() - 1, options.clusters, options.costs, taken)
     heaps = new_heaps(len(options.rows))
-    paths = Paths(*np.empty((3, n_nodes)), np.empty(n_nodes, np.int64))
+    paths = Paths(*(np.empty(n_nodes, kind) for kind in ("f8", "f8", "f8", "i8")))
     per_round = max(1, _ROUND_STEPS // n_nodes**2)
     n_left, is_new = n_paths, True
     while n_left:

@@ -54,13 +54,16 @@ def dense_if_small(rows: Rows) -> Rows:
 
 
 def sparse_search(
-    rows: Rows, metric: Metric, n_clusters: int, random: np.random.Generator
+    rows: Rows, metric: Metric, n_clusters: int, random: np.random.Generator, quick: bool = False
 ) -> HostArray:
-    """Centres from which a short Lloyd run on all rows reaches a good optimum."""
+    """Centres from which a short Lloyd run on all rows reaches a good optimum.
+
+    A `quick` search, for mini-batches, goes on breathing only among clear groups.
+    """
     affordable = max(8 * n_clusters, how_many(rows.plan.budget, floats(rows.values_per_row, 8)))
     size = min(max(_LEAST_SAMPLE, _ROWS_PER_CENTER * n_clusters), affordable)
     sample = Draws(rows, random).sample(size) if rows.n_rows > 2 * size else rows
-    labels = _breathe(sample, metric, n_clusters, random)
+    labels = _breathe(sample, metric, n_clusters, random, quick)
     if sample is not rows:
         centers = _centers(sample, metric, labels, n_clusters, 1)
         labels = nearest(rows.plan, rows.sparse, metric, centers)
@@ -69,7 +72,8 @@ def sparse_search(
 
 
 def _block_of(rows: Rows) -> Block:
-    return rows.map(lambda plan, block: block)[0]
+    block: Block = rows.map(lambda plan, block: block)[0]
+    return block
 
 
 def _centers(rows: Rows, metric: Metric, labels: HostArray, count: int, steps: int) -> HostArray:
@@ -86,7 +90,9 @@ def _settle(rows: Rows, metric: Metric, assigner: HartiganAssigner, count: int, 
     return lloyd(rows, Objective(metric, assign=assigner), origin, steps, tol=0)
 
 
-def _breathe(rows: Rows, metric: Metric, n_clusters: int, random: np.random.Generator) -> HostArray:
+def _breathe(
+    rows: Rows, metric: Metric, n_clusters: int, random: np.random.Generator, quick: bool
+) -> HostArray:
     weights = _block_of(rows).weights
     weights = np.ones(rows.n_rows) if weights is None else weights
     counted = np.flatnonzero(weights)
@@ -104,17 +110,16 @@ def _breathe(rows: Rows, metric: Metric, n_clusters: int, random: np.random.Gene
 
     (best, costs), n_failures = breath(labels, _FIRST_STEPS), 0
     for _ in range(_MOST_BREATHS):
+        is_clear = best.explained > _CLEAR * best.inertia
+        if n_failures >= _PATIENCE + is_clear or (quick and not is_clear):
+            break
         start = _with_more(best.labels, costs * weights, n_clusters, n_all, random)
         trial, trial_costs = breath(start, _STEPS)
         gain = best.inertia - trial.inertia
         if gain > 0:
             best, costs = trial, trial_costs
-        is_clear = best.explained > _CLEAR * best.inertia
-        n_failures = (
-            0 if gain > _LEAST_GAIN * abs(min(best.inertia, best.explained)) else n_failures + 1
-        )
-        if n_failures >= _PATIENCE + is_clear:
-            break
+        succeeds = gain > _LEAST_GAIN * abs(min(best.inertia, best.explained))
+        n_failures = 0 if succeeds else n_failures + 1
     return best.labels
 
 
@@ -132,7 +137,7 @@ def _with_more(
     for new in range(n_clusters, n_all - n_single):
         fellows = np.flatnonzero(labels == (own := urgency.argmax()))
         labels[random.permutation(fellows)[: len(fellows) // 2]] = new
-        urgency[[own, new]] = urgency[own] / 3
+        urgency[own] = urgency[new] = urgency[own] / 3
     # A race with exponential times draws distinct rows.
     speeds = costs / random.standard_exponential(len(costs))
     labels[np.argpartition(speeds, -n_single)[-n_single:]] = np.arange(n_all - n_single, n_all)

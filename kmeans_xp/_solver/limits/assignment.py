@@ -146,7 +146,7 @@ class LimitedAssigner:
         for _, found, weights in probed:
             priced = weighted_costs(found, _squares(metric), weights) + self.prices
             extras.append((priced - priced.min(axis=1, keepdims=True))[weights > 0].ravel())
-            n_rows += np.count_nonzero(weights)
+            n_rows += int(np.count_nonzero(weights))
         rank = int(n_rows * (1 + per_row))
         return float(np.partition(np.concatenate(extras), rank)[rank]) if n_rows else math.inf
 
@@ -164,7 +164,7 @@ class LimitedAssigner:
             return _Listing(labels, options._replace(rows=options.rows + chunk.start), own)
 
         def of_block(plan: Plan, block: Block) -> list[tuple[HostArray, ...]]:
-            parts = []
+            parts: list[tuple[HostArray, ...]] = []
             for part in _map_chunks(plan, block, metric, points, of_chunk, not is_shared):
                 parts.append((part.labels, *part.options))
                 if not is_shared:

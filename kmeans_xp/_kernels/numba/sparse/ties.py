@@ -106,10 +106,10 @@ def _leaves(n_features: int) -> HostArray:
 @inlined
 def _drain(lanes: Pointer) -> float:
     total: float = (lanes[0] + lanes[1]) + (lanes[2] + lanes[3])
-    total += (lanes[4] + lanes[5]) + (lanes[6] + lanes[7])
+    upper: float = (lanes[4] + lanes[5]) + (lanes[6] + lanes[7])
     for lane in range(_LANES):
         lanes[lane] = 0.0
-    return total
+    return total + upper
 
 
 def _build_pairwise() -> Kernel:
