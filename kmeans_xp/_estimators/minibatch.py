@@ -162,7 +162,9 @@ class MiniBatchKMeans(Model):
             rows, draws = training.rows, Draws(training.rows, random)
             running = self._start(training, draws, n_starts, random)
             size = min(int(self.batch_size), rows.n_rows)
-            rules = self.tol, self.max_no_improvement, self.reassignment_ratio
+            # The small, tight clusters of sparse rows are ones that the search has chosen.
+            is_chosen = rows.is_sparse and isinstance(self.init, str) and self.init == "auto"
+            rules = self.tol, self.max_no_improvement, 0 if is_chosen else self.reassignment_ratio
             schedule = Schedule(size, int(self.max_iter) * rows.n_rows // size, *rules)
             with progress_bar(self.verbose, type(self).__name__, unit="batch") as tick:
                 observe = None if tick is None else lambda cost: tick(f"mean cost={cost:.6g}")

@@ -67,7 +67,7 @@ def quick_search(
     """The search for mini-batches, on about `size` rows. The result's rows stand for the table."""
     if (rows := dense_if_small(rows)).is_sparse:
         rows = Draws(rows, random).sample(tuning.GROWTH * size)
-        centers = sparse_search(rows, objective.metric, n_clusters, random)
+        centers = sparse_search(rows, objective.metric, n_clusters, random, quick=True)
         return Partition.around(rows, objective.metric, centers)
     model = CostModel(rows, n_clusters)
     # Sampling a table that is hardly larger costs more than it saves.

@@ -107,10 +107,10 @@ BASE_EFFORT, EFFORT_POWER = 3200, 0.4
 """What any search on a CPU may spend, times k to this power: too little for a user to notice."""
 TINY_EFFORT = 5
 """Or times k squared and the root of the rows, if that is less."""
-SAMPLE_STEPS, EFFORT_STEPS = 95, 5
+SAMPLE_STEPS, EFFORT_STEPS = 95, 16
 """A larger job may add the lesser of these many steps on the sample and on all rows."""
-GPU_EFFORT = 9000
-"""On a GPU, where a move costs fifteen steps, this and the steps on all rows are all."""
+GPU_EFFORT, GPU_EFFORT_STEPS = 9000, 5
+"""On a GPU, where a move costs fifteen steps, only this and these many steps on all rows."""
 
 # One column
 
@@ -187,7 +187,7 @@ class CostModel:
         """What the search on the sample may cost. Only repairs go beyond it."""
         whole = self.step(self.rows.n_rows)
         if self.on_gpu:
-            return GPU_EFFORT + EFFORT_STEPS * whole
+            return GPU_EFFORT + GPU_EFFORT_STEPS * whole
         sampled = self.step(self.first_size()) - self.step(0)
         base = BASE_EFFORT * math.pow(self.n_clusters, EFFORT_POWER)
         # A user who fits tiny tables fits many, and their optima are easy to find.
