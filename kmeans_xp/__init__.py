@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from kmeans_xp._version import __version__ as __version__
+
 if TYPE_CHECKING:
     import kmeans_xp.datasets as datasets
     import kmeans_xp.exceptions as exceptions
@@ -20,7 +22,6 @@ if TYPE_CHECKING:
     from kmeans_xp.report._explain import explain
     from kmeans_xp.selection import choose_k, stability
 
-__version__ = "0.2.0"
 __all__ = [
     "HistoryStep",
     "KMeans",

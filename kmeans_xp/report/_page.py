@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from importlib.resources import files
 
-from kmeans_xp import __version__
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._text import count, format_cell, html_table, printable
+from kmeans_xp._version import __version__
 from kmeans_xp.plot._style import palette
 from kmeans_xp.report import _pictures
 from kmeans_xp.report._segments import Segments, Source
