@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from kmeans_xp._arguments import Seed, as_generator, check_choice, check_integer, check_number
 from kmeans_xp._estimators.history import HistoryStep
+from kmeans_xp._estimators.limited_labels import table_checksum
 from kmeans_xp._estimators.model import Model
 from kmeans_xp._estimators.progress import check_verbose, progress_bar
 from kmeans_xp._estimators.protocol import also_sklearns
@@ -231,6 +232,11 @@ class KMeans(Model):
                     run, steps = other, other_steps
                 del other
         results = training.results(run.partition)
+        if self._limits(training):
+            points = training.to_points(results["cluster_centers_"])
+            results["_table_checksum"] = table_checksum(
+                training.rows, training.space.metric, points, results["labels_"]
+            )
         if steps:
             steps[-1] = replace(steps[-1], inertia=results["inertia_"])
         if warn:

@@ -34,6 +34,7 @@ class Model(Estimator, ABC):
     feature_means_: HostArray
     feature_scales_: HostArray | None
     feature_log_units_: HostArray | None = None
+    _table_checksum: float | None = None
 
     @abstractmethod
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self: ...
@@ -119,7 +120,7 @@ class Model(Estimator, ABC):
         results |= space.attributes() | {"n_features_in_": len(means), "feature_means_": means}
         if are_words(space.names):
             results["feature_names_in_"] = np.array(space.names, dtype=object)
-        for name in ("feature_names_in_", "labels_", "history_"):
+        for name in ("feature_names_in_", "labels_", "history_", "_table_checksum"):
             vars(self).pop(name, None)
         vars(self).update(results)
         return self

@@ -30,7 +30,7 @@ def follow_start(init: Any, metric: Metric, scale: str | None, n_features: int) 
     units = init.feature_log_units_
     fitted = "standard" if units is None else "log"
     if scale not in ("auto", fitted) and not scale == init.scale == "log":
-        raise _mismatch("scale", fitted, scale)
+        raise _mismatch("scale", "log" if init.scale == "log" else fitted, scale)
     return ScaleChoice(fitted, units)
 
 

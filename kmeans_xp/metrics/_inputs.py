@@ -1,8 +1,8 @@
 """Opens a table for scoring, with its labels or with the model that gives them."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,16 +10,16 @@ import numpy as np
 from kmeans_xp._arguments import check_choice
 from kmeans_xp._blocks.checks import check_weights
 from kmeans_xp._blocks.open import plan_for
-from kmeans_xp._blocks.rows import PerBlock, Rows
+from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._blocks.survey import open_surveyed, warn_of_blank_rows
+from kmeans_xp._estimators.limited_labels import limited_labels
 from kmeans_xp._estimators.model import Model, check_model
 from kmeans_xp._io.inputs import as_table
 from kmeans_xp._io.labels import encode
 from kmeans_xp._io.table import Table
 from kmeans_xp._kernels.portable.assignment import nearest
-from kmeans_xp._runtime.arrays import Array, HostArray, to_host
+from kmeans_xp._runtime.arrays import HostArray, to_host
 from kmeans_xp._runtime.metric import Metric, find_metric
-from kmeans_xp._solver.partition import sum_stats
 from kmeans_xp.metrics._model_columns import model_columns
 from kmeans_xp.metrics._scatter import Labelling
 
@@ -60,6 +60,9 @@ def open_labelled(
                 f"metric is {metric!r}, but the model measures {model.metric_} distance. Leave "
                 "metric out, or pass the model's labels."
             )
+        if may_miss:
+            model = copy(model)
+            model.missing = "ignore"
         table = model_columns(model, X)
         with open_predicted(model, table, weights, pairs * table.shape[0] // 2) as found:
             yield found
@@ -96,8 +99,7 @@ def open_predicted(
         rows, metric = seen.rows, seen.metric
         if labels is None:
             points = space.to_points(rows.plan, centers, rows.dtype)
-            found = _limited_labels(model, rows, metric, points) if _has_limits(model) else None
-            found = found or rows.keep(
+            found = limited_labels(model, rows, metric, points) or rows.keep(
                 lambda plan, block: nearest(plan, block.values, metric, points)
             )
         else:
@@ -106,22 +108,6 @@ def open_predicted(
         if not labelling.n_filled:
             raise ValueError(f"No row of {table.name} has both a value and a weight.")
         yield Labelled(rows, metric, labelling)
-
-
-def _has_limits(model: Model) -> bool:
-    return any(getattr(model, name, None) is not None for name in ("size_min", "size_max"))
-
-
-def _limited_labels(
-    model: Model, rows: Rows, metric: Metric, points: Array
-) -> PerBlock[Array] | None:
-    """The model's own labels, which keep to its limits, if they give these rows its inertia."""
-    if not hasattr(model, "labels_") or model.labels_.shape[0] != rows.n_rows:
-        return None
-    device, labels = rows.plan.device, rows.split(np.maximum(to_host(model.labels_), 0))
-    anchors = metric.embed(device.xp, device.put(points, device.wide))
-    cost = float(device.xp.sum(sum_stats(rows, metric, anchors, labels).costs))
-    return labels if math.isclose(metric.objective(cost), model.inertia_, rel_tol=1e-5) else None
 
 
 def _check_labels(labels: Any, n_rows: int, n_clusters: int) -> HostArray:

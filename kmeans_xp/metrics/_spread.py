@@ -115,7 +115,8 @@ def distortion(
     2.0
     """
     if is_estimator(X) or is_estimator(centers):
-        with open_labelled(X, centers, metric, sample_weight) as (rows, chosen, labelling):
+        with open_labelled(X, centers, metric, sample_weight, missing) as opened:
+            rows, chosen, labelling = opened
             points = centers._space().to_points(rows.plan, centers.cluster_centers_, rows.dtype)
             return mean_distance(rows, chosen, points, labelling.labels)
     chosen = find_metric("euclidean" if metric is None else metric)

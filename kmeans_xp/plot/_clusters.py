@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kmeans_xp._arguments import check_integer
 from kmeans_xp._estimators.model import check_model
 from kmeans_xp._extras import require
 from kmeans_xp._text import count
@@ -166,7 +167,7 @@ def animate(
     matplotlib FuncAnimation
         It plays in a notebook. ``save("fit.gif")`` and ``save("fit.html")`` each write one file.
     """
-    last = _step_number(model, -1)
+    last, max_frames = _step_number(model, -1), check_integer("max_frames", max_frames)
     scene = Scene.of(model, X, max_points)
     axes: Any = ax or new_axes(two_lines=scene.rows.shape[1] > 2)
     pyplot = require("matplotlib.pyplot", "plot")
@@ -191,8 +192,8 @@ def _step_number(model: Any, i: int) -> int:
     history = getattr(check_model(model), "history_", None)
     if not history:
         raise ValueError("This model has no history. Fit it with history=True.")
-    if not -len(history) <= i < len(history):
-        raise ValueError(f"There is no step {i}: the history has steps 0 to {len(history) - 1}.")
+    if not isinstance(i, int | np.integer) or not -len(history) <= i < len(history):
+        raise ValueError(f"There is no step {i!r}: the history has steps 0 to {len(history) - 1}.")
     return i % len(history)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kmeans_xp._arguments import check_integer
 from kmeans_xp._estimators.model import check_model
 from kmeans_xp._extras import require
 from kmeans_xp._io.labels import Coded, encode
@@ -200,6 +201,7 @@ def centers(model: Any, *, ax: "Axes | None" = None, max_features: int = 40) -> 
     matplotlib Axes
     """
     scaling = check_model(model)._space().scaling
+    max_features = check_integer("max_features", max_features)
     scaled, values = scaling is not None, to_host(model.cluster_centers_).astype(np.float64)
     gaps = values - model.feature_means_ if scaling is None else scaling.apply(HOST, values)
     if model.metric_ == "cosine":  # Directions have no place beside the column means.

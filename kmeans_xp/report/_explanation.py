@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kmeans_xp import selection
-from kmeans_xp._arguments import Seed, as_generator
+from kmeans_xp._arguments import Seed
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.plan import pass_work
 from kmeans_xp._text import printable, text_table
@@ -117,14 +117,9 @@ class Explanation:
         n_refits = min(_STABILITY_WORK // work, _REFITS[-1])
         if n_refits not in _REFITS:
             return None
-        options: dict[str, Any] = {
-            "sample_weight": weights,
-            "random_state": as_generator(random_state),
-        }
-        try:
-            return selection.stability(model, table, n_refits=n_refits, **options)
-        except ValueError:  # Rows that the model was not fitted on may not suit its size limits.
-            return None
+        return selection.stability(
+            model, table, n_refits=n_refits, sample_weight=weights, random_state=random_state
+        )
 
     def __repr__(self) -> str:
         segments, k = self._segments, min(len(self.sizes), _MOST_PRINTED)

@@ -8,7 +8,7 @@ import numpy as np
 
 from kmeans_xp._arguments import Seed, as_generator, check_integer
 from kmeans_xp._blocks.local import LocalRows
-from kmeans_xp._estimators.model import check_model
+from kmeans_xp._estimators.model import Model, check_model
 from kmeans_xp._kernels.portable.distances import piece_sums
 from kmeans_xp._kernels.portable.sums import own_costs
 from kmeans_xp._runtime.arrays import Array, HostArray, to_host
@@ -19,7 +19,7 @@ from kmeans_xp._solver.init.search import search
 from kmeans_xp._solver.init.tuning import CostModel
 from kmeans_xp._solver.limits.assignment import LimitedAssigner
 from kmeans_xp._solver.limits.search import search_within
-from kmeans_xp._solver.limits.sizes import SizeLimits, check_size_limits
+from kmeans_xp._solver.limits.sizes import SizeLimits
 from kmeans_xp._solver.lloyd import lloyd
 from kmeans_xp._solver.partition import sum_stats
 from kmeans_xp._solver.sampling import Sampler, piece_for
@@ -76,13 +76,24 @@ def stability(
     with open_predicted(model, table, sample_weight, n_points=k * n_refits) as opened:
         plan, rows = opened.rows.plan, opened.rows
         points = model._space().to_points(plan, model.cluster_centers_, rows.dtype)
-        sizes = (getattr(model, name, None) for name in ("size_min", "size_max"))
-        limits = check_size_limits(next(sizes), next(sizes), k, rows)
-        pool = _pool(opened, points, limits, random)
+        pool = _pool(opened, points, _limits(model), random)
         objective = Objective(opened.metric, getattr(model, "center", "auto") == "mean")
         overlaps = np.array([_refit(plan, pool, objective, k, random) for _ in range(n_refits)])
     counts = np.count_nonzero(overlaps, axis=0)
     return np.asarray(np.where(counts > 0, overlaps.sum(axis=0) / np.maximum(counts, 1), math.nan))
+
+
+def _limits(model: Model) -> SizeLimits | None:
+    """The model's own, for as many rows as it was fitted on. Each refit scales them to its rows."""
+    least, most = (getattr(model, name, None) for name in ("size_min", "size_max"))
+    sizes = to_host(model.cluster_sizes_)
+    if len(sizes) == 1 or (least is None and most is None):
+        return None
+    n_rows = int(sizes.sum())
+    limits = SizeLimits(int(least or 0), int(min(most or n_rows, n_rows)), n_rows)
+    if not limits.least <= sizes.min() <= sizes.max() <= limits.most:
+        raise ValueError("size_min or size_max has changed since the fit. Fit the model again.")
+    return limits
 
 
 class _Pool(NamedTuple):
@@ -148,7 +159,7 @@ def _refit(
         drawn, copies = drawn.repeat(copies[drawn]), np.ones_like(copies)
     weights = device.put((copies * pool.weights)[drawn], device.wide)
     rows = LocalRows.of_block(plan, pool.block.take(device, drawn)._replace(weights=weights))
-    if pool.limits:
+    if pool.limits and len(drawn) >= k:
         start = search_within(rows, objective, pool.limits, k, random)
         objective = replace(objective, assign=LimitedAssigner(pool.limits, k))
     else:
