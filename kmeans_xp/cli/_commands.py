@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import kmeans_xp
-from kmeans_xp._io.sheet.checks import check_numbers
+from kmeans_xp._io.sheet.checks import check_encoding, check_numbers
 from kmeans_xp._io.sheet.features import Features, read_weights
 from kmeans_xp._io.sheet.gaps import count_gaps
 from kmeans_xp._io.sheet.opening import ArrayColumns, naming, open_sheet
@@ -139,6 +139,7 @@ def _read(
         sheet = _open(arguments, saved.na if saved else ())
         read = saved.read_its_columns if saved else read_with_roles
         roles = read(sheet, request, progress=True)
+        check_encoding(sheet, [roles.id] if roles.id else [])
         X = Features(sheet, roles.features)
         if saved and X.shape[1] != saved.model.n_features_in_:
             needed = count(saved.model.n_features_in_, "column")

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeans_xp._io.files import read_file
+from kmeans_xp._io.sparse import is_scipy_sparse
 from kmeans_xp._runtime.arrays import HOST, is_array, to_host
 from kmeans_xp._runtime.memory import floats, how_many
 from kmeans_xp._runtime.plan import make_plan
@@ -88,6 +89,8 @@ def describe(table: Any) -> Profile:
     """
     if isinstance(table, str | os.PathLike):
         return describe_sheet(read_file(table))
+    if is_scipy_sparse(table):
+        raise TypeError("describe takes no sparse table. Pass some of its columns, made dense.")
     import narwhals as nw  # slow to import, and the command has no use for it
 
     frame = nw.from_native(table, pass_through=True)

@@ -298,3 +298,53 @@ assert abs(total - {values[::7].sum(dtype=float)}) < 1e-3
 assert peak_mib() - before < 48, peak_mib() - before
 """
     capped(code, tmp_path / "t.parquet")
+
+
+@pytest.mark.parametrize("name", ["TotalEnergies", "Total", "All"])
+def test_a_small_count_that_adds_up_by_chance_makes_no_totals(fit, name):
+    firms = f"firm,sales,sites\nShell,381.2,2\nBP,248.1,1\nEni,132.5,1\n{name},163.3,4\n"
+    assert all(fit(firms).labels)
+    assert fit(firms.replace("163.3", "253.9").replace(name, "Total")).labels[-1] == ""
+    assert all(fit("a,b\n" + "0,0\n" * 9 + "1,1\n1,1\n2,2\n").labels)
+
+
+@pytest.mark.parametrize("header", ["a;b;c;\n", "\n"])
+def test_a_cell_shifted_behind_the_last_delimiter(fit, header):
+    rows = "1.2;3.4;10;\n1.3;3.1;11;\n5.1;7.2;50;\n5.2;;7.1;51\n5.3;7;52;\n"
+    assert "line 5 has 4 cells" in fit(header + rows, status=1).err
+    short = "a,b,c\n1,2,30\n2,3\n8,9,40\n"
+    assert "missing in 1 short row, from line 3" in fit(short).err
+
+
+@pytest.mark.parametrize(
+    ("heading", "order"), [("Beleg", np.sort), ("Beleg", np.flip), ("Invoice", np.fft.fftshift)]
+)
+def test_serial_numbers_with_wide_gaps(fit, heading, order):
+    serial = 536_000 + np.cumsum(np.random.default_rng(0).integers(1, 11, 40))
+    result = fit({"amount": AMOUNTS, heading: order(serial)})
+    assert "Using 1 column: amount" in result.err
+    assert "Using 2 columns" in fit({"amount": AMOUNTS, heading: (serial - 535_000) ** 2}).err
+
+
+@pytest.mark.parametrize("delimiter", " ,")
+def test_one_column_from_r(fit, delimiter):
+    result = fit('"x"\n"1" 1.5\n"2" 1.7\n"3" 9\n'.replace(" ", delimiter))
+    assert "Using 1 column: x" in result.err
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names", "is_asked"),
+    [
+        ("cp1252", ["Müller", "café"], False),
+        ("cp1252", ["Peña", "Åsa"], True),
+        ("cp1251", ["Иван", "Москва", *(f"Name {i}" for i in range(5, 300))], True),
+    ],
+)
+def test_a_few_accented_words_are_never_garbled(command, encoding, names, is_asked):
+    names = [*names, *(f"Name {i}" for i in range(5))]
+    lines = (f"{name},{i}.25,{i % 3}\n" for i, name in enumerate(names))
+    Path("t.csv").write_bytes(("name,a,b\n" + "".join(lines)).encode(encoding))
+    if is_asked:
+        assert "Name it with --encoding" in command("fit t.csv -k 2", 1).err
+    result = command("fit t.csv -k 2" + f" --encoding {encoding}" * is_asked)
+    assert [row[0] for row in result.rows] == names

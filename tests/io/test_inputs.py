@@ -235,3 +235,8 @@ def test_a_model_may_start_from_itself():
     assert (
         repr(model.set_params(init=model).fit(X[:60])) == "KMeans(n_clusters=2, init=KMeans(...))"
     )
+
+
+def test_a_dict_of_columns_is_told_what_to_pass():
+    with pytest.raises(TypeError, match="is a dict, not a table"):
+        KMeans(2).fit({"a": [1, 2, 3]})

@@ -1,11 +1,13 @@
 """Refuses cells that are no numbers, could be two numbers, or stand in the wrong column."""
 
 import numpy as np
+import pyarrow.compute as pc
 
 from kmeans_xp._io.sheet.column import Cell, Column
 from kmeans_xp._io.sheet.sheet import Sheet
 from kmeans_xp._io.text.file import TextFile
 from kmeans_xp._runtime.arrays import HostArray
+from kmeans_xp._text import count
 
 _FEWEST_ROWS_TO_BE_BLANK = 3  # One or two rows may well have the same gap.
 
@@ -70,6 +72,19 @@ def check_short_rows(sheet: Sheet) -> None:
                 f"{width} columns, and its last cell does not suit {column.name!r}. "
                 "Add a delimiter for each missing cell."
             )
+    sheet.notes.append(
+        f"The last cells are read as missing in {count(len(short), 'short row')}, "
+        f"from {sheet.source.place(short[0])}."
+    )
+
+
+def check_encoding(sheet: Sheet, columns: list[Column]) -> None:
+    """Refuse the names and kept cells of `columns` if a guess at the code page may garble them."""
+    if isinstance(sheet.source, TextFile) and sheet.source.is_code_page_unsure:
+        sheet.source.check_letters(column.name for column in columns)
+        for cells in map(sheet.cells, filter(sheet.is_kept, columns)):
+            accented = cells.filter(pc.invert(pc.string_is_ascii(cells)))
+            sheet.source.check_letters(accented.unique().to_pylist())
 
 
 def _is_like(values: HostArray, others: HostArray) -> HostArray:

@@ -12,11 +12,12 @@ from kmeans_xp._io.sheet.sheet import Sheet
 from kmeans_xp._runtime.arrays import HostArray
 
 _ID_WORDS = {"id", "uid", "uuid", "guid", "identifier"}
-_RUN_TOGETHER_ID = re.compile(
-    "(account|client|cust|customer|employee|invoice|item|member|object|order|passenger|patient"
-    "|person|product|receipt|record|row|sample|serial|store|student|subject|ticket|transaction"
-    "|user)(id|no|nr|number|key)"
+_NUMBERED_THING = re.compile(
+    "account|client|cust|customer|employee|invoice|item|member|object|order|passenger|patient"
+    "|person|policy|product|receipt|record|row|sample|serial|store|student|subject|ticket"
+    "|transaction|txn|user"
 )
+_RUN_TOGETHER_ID = re.compile(f"({_NUMBERED_THING.pattern})(id|no|nr|number|key)")
 # These headings may as well stand above a measurement ("NO", "Reynolds number"), so the values
 # have to agree.
 _COUNTER = re.compile(
@@ -25,6 +26,8 @@ _COUNTER = re.compile(
 _PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__")
 # So many rows in a row do not count upwards by chance; nor do a few, from a large number.
 _LONG_RUN, _SHORT_RUN, _LARGE_START = 20, 4, 3000
+# Serial numbers share their first digits: they span less than this share of the lowest.
+_NARROW_SPAN = 0.1
 
 
 def words(name: str) -> list[str]:
@@ -49,8 +52,8 @@ def may_identify(sheet: Sheet, column: Column) -> bool:
 def find_identifiers(sheet: Sheet, columns: list[Column]) -> list[Column]:
     named = [c for c in columns if c.n_filled and _is_identifier_by_name(sheet, c)]
     others = [c for c in columns if c.is_numeric and not c.n_texts and c not in named]
-    rising = _rising_at_first(sheet, others)
-    serial = [c for c in rising if _counts_up(_whole_numbers(sheet, c), c.position == 0)]
+    ordered = _ordered_at_first(sheet, others)
+    serial = [c for c in ordered if _is_serial(_whole_numbers(sheet, c), c.position == 0)]
     # A table needs something else to cluster on.
     return named + (serial if len(serial) < len(others) else [])
 
@@ -88,7 +91,8 @@ def _is_identifier_by_name(sheet: Sheet, column: Column) -> bool:
         # With fractions it is a measurement, such as a pipe's ID.
         return bool(is_certain or len(_whole_numbers(sheet, column)))
     if not _is_named_like_counter(column):
-        return False
+        is_thing = _NUMBERED_THING.fullmatch(column.name.lower()) and not column.n_texts
+        return bool(is_thing) and _is_narrow(_whole_numbers(sheet, column))
     if column.n_texts:
         return sheet.is_kept(column) and is_distinct(sheet, column)
     if len(values := _whole_numbers(sheet, column)) < 2:
@@ -110,23 +114,30 @@ def _whole_numbers(sheet: Sheet, column: Column) -> HostArray:
     return values if np.all(values == np.round(values)) else values[:0]
 
 
-def _rising_at_first(sheet: Sheet, columns: list[Column]) -> list[Column]:
+def _ordered_at_first(sheet: Sheet, columns: list[Column]) -> list[Column]:
     """A quick test of the first rows, which spares a look at each column of a wide table."""
     if not columns:
         return []
     start = next(sheet.blocks(columns))[:_LONG_RUN]
     with np.errstate(over="ignore"):
-        spoilt: Any = (np.diff(start, axis=0) <= 0).any(axis=0) | (start % 1 > 0).any(axis=0)
+        steps = np.diff(start, axis=0)
+    spoilt: Any = (steps <= 0).any(axis=0) & (steps >= 0).any(axis=0) | (start % 1 > 0).any(axis=0)
     return [column for column, flaw in zip(columns, spoilt, strict=True) if not flaw]
 
 
-def _counts_up(values: HostArray, is_first: bool) -> bool:
+def _is_narrow(values: HostArray) -> bool:
+    is_large = len(values) >= _SHORT_RUN and values.min() >= _LARGE_START
+    return bool(is_large and np.ptp(values) < _NARROW_SPAN * values.min())
+
+
+def _is_serial(values: HostArray, is_first: bool) -> bool:
     """Whether values are a serial number, from which some rows may have been deleted."""
     if len(values) < _SHORT_RUN:
         return False
+    values = values if values[0] < values[-1] else values[::-1]  # The newest may come first.
     # Ages and years count upwards too, but from elsewhere.
     is_long = len(values) >= _LONG_RUN and (is_first or values[0] in (0, 1))
     steps = np.diff(values)
-    return bool(
-        (is_long or values[0] >= _LARGE_START) and steps.min() > 0 and np.median(steps) == 1
-    )
+    is_run = (is_long or values[0] >= _LARGE_START) and np.median(steps) == 1
+    is_thinned = len(values) >= _LONG_RUN and _is_narrow(values)
+    return bool(steps.min() > 0 and (is_run or is_thinned))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from kmeans_xp._io.sheet import identifiers
-from kmeans_xp._io.sheet.checks import check_filled, check_numbers, check_short_rows
+from kmeans_xp._io.sheet.checks import check_encoding, check_filled, check_numbers, check_short_rows
 from kmeans_xp._io.sheet.column import Column
 from kmeans_xp._io.sheet.sheet import Sheet
 from kmeans_xp._io.text.file import TextFile
@@ -95,6 +95,7 @@ def read_with_roles(sheet: Sheet, request: Request, progress: bool = False) -> R
         raise ValueError(f"no column of numbers is left to cluster. Left out: {found}.")
     check_numbers(sheet, [*features, *filter(None, [weights])])
     check_filled(sheet, chosen)
+    check_encoding(sheet, [*features, *kept])
     return Roles(features, id_, truth, weights, kept, left_out)
 
 

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -35,10 +35,13 @@ _ENCODINGS = [
     *("ascii", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     *("cp874", "cp932", "gb18030", "cp949", "cp950", *(f"cp{page}" for page in range(1250, 1257))),
 ]
+# On tables of names in seven code pages, chardet's wrong guesses all scored less than this.
+_SURE_CONFIDENCE = 0.04
 
 
 class TextFile(SheetSource):
     typed_decimal, may_end_in_totals = ".", True
+    is_code_page_unsure = False
     skips_empty_rows = False
     """Whether a row of nothing but delimiters is a spacer. Below the last row it always is."""
 
@@ -72,6 +75,17 @@ class TextFile(SheetSource):
         """How many cells each row's line has, once all have been read."""
         return np.concatenate(self._n_cells)
 
+    def check_letters(self, texts: Iterable[str]) -> None:
+        """Refuse text that the commonest code page reads otherwise, or reads as no word."""
+        for text in texts:
+            western = text.encode(self._encoding, "replace").decode("cp1252", "replace")
+            if western != text or re.search(r"[^\0-\x7f]{4}", text):
+                rival = "another" if western == text else f"cp1252, which gives {western[:40]!r}"
+                raise ValueError(
+                    f"the text is not UTF-8. Its code page could be {self._encoding}, which gives "
+                    f"{text[:40]!r}, or {rival}. Name it with --encoding."
+                )
+
     def _open(self) -> Any:
         return pa.input_stream(self._path, compression=self._compression)
 
@@ -82,6 +96,7 @@ class TextFile(SheetSource):
             )
         if found["encoding"] is None:
             raise ValueError("this is not text in a known encoding. Name one with --encoding.")
+        self.is_code_page_unsure = found["confidence"] < _SURE_CONFIDENCE
         return codecs.lookup(found["encoding"]).name.replace("ascii", "utf-8")
 
     def _blocks(self, size: int) -> Iterator[bytes]:
@@ -190,7 +205,13 @@ class TextFile(SheetSource):
             filled = np.flatnonzero(as_mask(pc.not_equal(cells, "")))
             texts = zip(filled.tolist(), cells.take(filled).to_pylist(), strict=True)
             pushed = (row for row, text in texts if is_number(text))
-            long += [row for row in pushed if layout.header or row in rows.surplus]
+            long += [
+                row
+                for row in pushed
+                if layout.header
+                or row in rows.surplus
+                or any(c[row].as_py() in (None, "") for c in rows.columns[: layout.n_used_columns])
+            ]
         if long:
             raise ValueError(
                 f"line {rows.lines[min(long)]} has {rows.n_cells[min(long)]} cells, but the table "

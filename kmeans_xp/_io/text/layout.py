@@ -65,6 +65,8 @@ def find_layout(
     width = _usual_width(body)
     if guessed and width == 1:
         delimiter = ";"  # any mark that a lone number cannot hold
+    if header_line is None and width == 2 and _is_one_column_from_r(rows, lines):
+        header_line = 1
     header, data = _split(rows, body, header_line)
     if not data:
         raise ValueError("the file has a header but no rows.")
@@ -195,6 +197,12 @@ def _split(
     return header, data[1:] if data and _is_units(data[0], numeric) else data
 
 
+def _is_one_column_from_r(rows: list[Record], lines: Sequence[bytes]) -> bool:
+    """Whether a lone quoted heading, which might pass for a title, stands above row names."""
+    is_lone = len(rows) > 1 and len(rows[0].cells) == 1 and not _is_word(rows[1].cells[-1])
+    return is_lone and all(line.startswith(b'"') for line in lines[:2])
+
+
 def _is_title(row: Record, width: int) -> bool:
     lone_word = width > 1 and len(row.filled) == 1 and _is_word(row.filled[0])
     short = 2 * len(row.cells) <= width and _is_word(row.filled[0])
@@ -310,12 +318,19 @@ def _lacks_first_name(names: list[str], data: list[Record], delimiter: str, quot
 
 
 def _count_used(names: list[str] | None, data: list[Record], width: int) -> int:
-    """A last column that has no name, and no cell in rows of the right length, is not used."""
+    """A last column that has no name, and no cell in rows of the right length, is not used.
+
+    Nor is one that few rows fill, whose cells may have shifted, unless there is no header and
+    those rows are complete.
+    """
     even = [row.cells for row in data if len(row.cells) == width]
     n_named = max((j + 1 for j, name in enumerate(names or []) if name.strip()), default=1)
     if names and len(names) < width:  # Cells under no heading at all have strayed.
         return len(names)
-    while width > n_named and not any(cells[width - 1].strip() for cells in even):
+    while width > n_named:
+        filled = [cells for cells in even if cells[width - 1].strip()]
+        if 4 * len(filled) > len(even) or (not names and any(map(all, filled))):
+            break
         width -= 1
     return width
 
