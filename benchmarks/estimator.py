@@ -272,7 +272,7 @@ def other_geometries(options, targets):
     ours = fit_from(kmeans_xp, vectors, vectors[:2000], 1, metric="cosine")
     theirs = fit_from(sklearn.cluster, vectors, vectors[:2000], 1)
     for n_rows in (1, 10, 100):
-        pair = (partial(model.predict, vectors[-n_rows:]) for model in (ours, theirs))
+        pair = [partial(model.predict, vectors[-n_rows:]) for model in (ours, theirs)]
         calls[f"cosine predict, {n_rows} x 384, k = 2,000"] = pair
     print_heading("Call", "Lead")
     leads = []

@@ -47,7 +47,7 @@ class SpinPool:
     def __init__(self, watch: Callable[..., None]) -> None:
         self._watch = watch
         self._board = np.zeros(_YIELD + 1, np.int64)
-        self._board[_YIELD] = ctypes.cast(_yield_core, ctypes.c_void_p).value
+        self._board[_YIELD] = ctypes.cast(_yield_core, ctypes.c_void_p).value or 0
         self.address = self._board.ctypes.data
         self._helpers: list[Thread] = []
 

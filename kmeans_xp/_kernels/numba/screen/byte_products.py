@@ -91,7 +91,8 @@ def multiply_panel(
                 for half, cell in zip(halves, cells, strict=True):
                     builder.store(_add_products(builder, builder.load(cell), word, half), cell)
         for row, cells in enumerate(sums):
-            whole = shuffle(builder, *map(builder.load, cells), list(range(PANEL)))
+            low, high = map(builder.load, cells)
+            whole = shuffle(builder, low, high, list(range(PANEL)))
             singles = builder.sitofp(whole, ir.VectorType(ir.FloatType(), PANEL))
             store_ir(builder, builder.gep(target, [INT32(row * PANEL)]), singles)
 
