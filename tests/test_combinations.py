@@ -31,6 +31,12 @@ def test_a_limited_model_knows_its_table_without_the_weights(metric):
     assert_array_equal(explain(model, table[::-1]).sizes, nearest)
 
 
+def test_distortion_is_to_the_nearest_centre_whatever_the_limits():
+    model = KMeans(3, size_min=20, random_state=0).fit(X)
+    assert (model.labels_ != model.predict(X)).any()
+    assert metrics.distortion(X, model) == pytest.approx(model.transform(X).min(axis=1).mean())
+
+
 def test_stability_under_limits_counts_no_blank_row(metric):
     model, table = equal_thirds(metric)
     for rows in table, table[:40], table[:4]:

@@ -118,6 +118,8 @@ def distortion(
         with open_labelled(X, centers, metric, sample_weight, missing) as opened:
             rows, chosen, labelling = opened
             points = centers._space().to_points(rows.plan, centers.cluster_centers_, rows.dtype)
+            if centers._table_checksum is not None:  # Its own labels keep to size limits.
+                return mean_distance(rows, chosen, points)
             return mean_distance(rows, chosen, points, labelling.labels)
     chosen = find_metric("euclidean" if metric is None else metric)
     table, given = as_table(X), as_table(centers, "centers")
