@@ -35,7 +35,8 @@ def twins_for_missing(kernels: str) -> Twins:
 def primitive(portable: Callable[Concatenate[Plan, P], R]) -> Callable[Concatenate[Plan, P], R]:
     """Mark a portable definition, which runs unless the plan's kernels register a twin for it.
 
-    Where the first argument holds sparse rows, its stand-in from `_kernels/sparse` runs instead.
+    Where the first argument holds sparse rows, its stand-in from `_kernels/sparse` runs instead,
+    unless it needs none, being built of other primitives alone.
     The definition itself stays reachable as `__wrapped__`.
     """
 
@@ -43,7 +44,7 @@ def primitive(portable: Callable[Concatenate[Plan, P], R]) -> Callable[Concatena
     def dispatch(plan: Plan, rows: Any, /, *arguments: Any, **options: Any) -> R:
         twin: Callable[..., R] | None = None
         if type(rows.values if type(rows) is Block else rows) is SparseValues:
-            twin = twins_of("sparse")[dispatch]
+            twin = twins_of("sparse").get(dispatch)
         elif plan.kernels is not None:
             twin = _registry(plan.kernels, (rows, *arguments)).get(dispatch)
             if twin is not None:

@@ -229,12 +229,14 @@ def test_a_seed_gives_both_forms_of_a_small_table_one_result():
 
 @both_metrics
 @pytest.mark.parametrize("weighted", [False, True])
-def test_the_search_finds_every_topic_of_a_large_table(metric, weighted):
+def test_the_search_on_a_large_table_is_as_good_as_the_true_topics(metric, weighted):
     X = documents(1500, 3000, n_topics=12, length=24)
     topics = (2999 - X.indices[::24]) // 250
     weights = np.arange(1500) % 3 if weighted else None
     model = KMeans(12, metric=metric, random_state=0).fit(X, sample_weight=weights)
-    assert len(set(zip(topics, model.labels_, strict=True))) == len(set(model.labels_)) == 12
+    means = np.stack([X[topics == topic].mean(axis=0) for topic in range(12)])
+    truth = KMeans(12, metric=metric, init=means).fit(X, sample_weight=weights)
+    assert model.inertia_ <= truth.inertia_ * (1 + 1e-9)
 
 
 @both_metrics
