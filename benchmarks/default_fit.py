@@ -5,6 +5,7 @@ out or get fewer seeds.
 """
 
 import csv
+import os
 import statistics
 import warnings
 from functools import partial
@@ -12,9 +13,10 @@ from itertools import cycle, islice
 
 import numpy as np
 import sklearn.cluster
+from threadpoolctl import threadpool_info
 
 import kmeans_xp
-from benchmarks.cases import TOKEN_TABLES, cases, read_set, token_table
+from benchmarks.cases import REAL_SETS, TOKEN_TABLES, cases, read_set, token_table
 from benchmarks.harness import (
     Targets,
     geometric_mean,
@@ -167,6 +169,10 @@ def one_column(options, targets):
 
 
 def embeddings(options, targets):
+    # FAISS brings an old OpenBLAS, which takes newer processors for ancient ones.
+    kinds = [pool["architecture"] for pool in threadpool_info() if "architecture" in pool]
+    if "SkylakeX" in kinds or "Haswell" in kinds:
+        os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX" if "SkylakeX" in kinds else "Haswell")
     import faiss
 
     def faiss_default(X, k):
@@ -199,7 +205,7 @@ def large_tables(options, targets):
     for case in (case for case in cases(options.data, options.cases) if case.is_large):
         KMeans(case.k, random_state=0).fit(case.X)  # The kernels are now compiled.
         seconds, inertias = [], []
-        for seed in range(5 if options.full else 1):
+        for seed in range(5 if options.full or case.name in REAL_SETS else 1):
             models = {n: each.KMeans(case.k, random_state=seed) for n, each in libraries.items()}
             times, _ = race({name: partial(model.fit, case.X) for name, model in models.items()}, 1)
             seconds.append(list(times.values()))
