@@ -7,6 +7,9 @@ import pytest
 from scipy import sparse
 
 from kmeans_xp import KMeans, MiniBatchKMeans, config_context, kmeans_plusplus
+from kmeans_xp._estimators.training import open_training
+from kmeans_xp._runtime.metric import COSINE
+from kmeans_xp._solver.partition import sum_stats
 from kmeans_xp.exceptions import BlankRowsWarning, EmptyClusterWarning
 from tests import oracle
 
@@ -114,6 +117,16 @@ def test_a_column_far_from_zero_costs_no_digits(offset):
     direct = np.square(dense - fits[0].cluster_centers_[fits[0].labels_]).sum()
     assert fits[0].inertia_ == pytest.approx(direct, rel=1e-9)
     assert_same_fit(*fits, rtol=1e-7)
+
+
+def test_sums_under_cosine_are_right_about_anchors_of_any_length():
+    X, labels = documents(), np.arange(300, dtype=np.int32) % 3
+    anchors = np.random.default_rng(0).random((3, X.shape[1]))
+    tables = []
+    for form in (X, X.toarray()):
+        with open_training(form, None, 3, COSINE) as training:
+            tables.append(sum_stats(training.rows, COSINE, anchors, [labels]).table)
+    np.testing.assert_allclose(*tables, rtol=1e-12, atol=1e-12)
 
 
 def test_a_far_row_that_passes_through_a_cluster_leaves_no_trace():

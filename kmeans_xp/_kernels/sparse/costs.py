@@ -100,7 +100,7 @@ def direct_costs(
     point's squared length, which is found by subtracting long sums.
     """
     high, low = points.long_squares
-    point_scales = scales_for(metric, high)
+    point_scales = points.exact_scales
 
     def of_chunk(pairs: slice) -> HostArray:
         chunk, own = values.take(rows[pairs]), clusters[pairs]

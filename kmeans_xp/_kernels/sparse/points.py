@@ -51,6 +51,10 @@ class Points:
         return sum_squares(self._plan, self.values)
 
     @cached_property
+    def exact_scales(self) -> HostArray:
+        return scales_for(self._metric, self.long_squares.high)
+
+    @cached_property
     def by_column(self) -> HostArray:
         """(features, points), so that a stored value meets all the points in one run of memory."""
         return in_rows(self._plan, self.values.T)

@@ -16,7 +16,7 @@ from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.dispatch import OfSparseRows, host_primitive
 from kmeans_xp._runtime.memory import batches, floats, how_many
-from kmeans_xp._runtime.metric import Metric
+from kmeans_xp._runtime.metric import EUCLIDEAN, Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._runtime.sparse import SparseValues
 
@@ -77,7 +77,7 @@ class MovedStats(LateStats):
         n_clusters, n_features = self.anchors.shape
         table = np.zeros((n_clusters, n_features + 3))
         if len(moves.rows):
-            anchors = Points(plan, metric, self.anchors)
+            anchors = Points(plan, EUCLIDEAN, self.anchors)  # They count as they stand.
             costs = direct_costs(plan, values, metric, anchors, moves.rows, moves.clusters)
             for column, terms in enumerate((moves.signs, moves.shares, moves.shares * costs), -3):
                 table[:, column] = np.bincount(moves.clusters, terms, n_clusters)

@@ -23,7 +23,7 @@ from kmeans_xp._kernels.numba.sparse.rows import (
 )
 from kmeans_xp._kernels.numba.spin_pool import enter_kernel
 from kmeans_xp._kernels.sparse.costs import NO_REST
-from kmeans_xp._kernels.sparse.points import LongSums, Points, scales_for
+from kmeans_xp._kernels.sparse.points import LongSums, Points
 from kmeans_xp._kernels.sparse.sums import Moves
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.metric import Metric
@@ -90,7 +90,7 @@ def direct_costs(
     clusters: HostArray,
 ) -> HostArray:
     pairs = _Pairs(np.ascontiguousarray(rows), clusters.astype(np.int32), np.empty(len(rows)))
-    lengths = _Lengths(*points.long_squares, scales_for(metric, points.long_squares.high))
+    lengths = _Lengths(*points.long_squares, points.exact_scales)
     is_wide = points.values.dtype == np.float64
     kernel = compiled(_build_wide_costs if is_wide else _build_costs, values.dtype)
     table = points.values if is_wide else points.values.astype(values.dtype, copy=False)
