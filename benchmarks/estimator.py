@@ -12,7 +12,6 @@ import warnings
 from functools import cache, partial
 from importlib.util import find_spec
 
-import faiss
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -28,6 +27,7 @@ from benchmarks.cases import TOKEN_TABLES, Case, blobs, cases, token_table
 from benchmarks.harness import (
     Targets,
     geometric_mean,
+    import_faiss,
     inertia,
     parser,
     print_heading,
@@ -109,7 +109,7 @@ def fit_portable(X, start):
 def fit_faiss(case, start, n_steps):
     X = np.ascontiguousarray(case.X, np.float32)
     limits = {"min_points_per_centroid": 1, "max_points_per_centroid": len(X)}
-    model = faiss.Kmeans(X.shape[1], case.k, niter=n_steps, **limits)
+    model = import_faiss().Kmeans(X.shape[1], case.k, niter=n_steps, **limits)
     model.train(X, init_centroids=start.astype(np.float32))
     model.labels_, model.cluster_centers_ = model.assign(X)[1], model.centroids
     return model

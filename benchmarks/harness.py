@@ -1,10 +1,12 @@
 """Interleaved timing, tables and targets."""
 
 import argparse
+import os
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +51,17 @@ def race(
                 seconds, results[name] = timed(call)
                 best[name], spent = min(best[name], seconds), spent + seconds
     return best, results
+
+
+def import_faiss() -> Any:
+    """FAISS at its best. Its own OpenBLAS takes newer processors for ancient ones, unless told."""
+    from threadpoolctl import threadpool_info
+
+    kinds = {pool.get("architecture") for pool in threadpool_info()}
+    for kind in ("SkylakeX", "Haswell"):
+        if kind in kinds:
+            os.environ.setdefault("OPENBLAS_CORETYPE", kind)
+    return import_module("faiss")
 
 
 def inertia(X: Any, model: Any) -> float:
