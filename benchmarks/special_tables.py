@@ -6,7 +6,7 @@ The text is the GNU Collaborative International Dictionary of English, from Debi
 each entry of over 400 characters is a document, as TF-IDF with no stop words. `--corpus` takes
 another gzipped file, whose documents start at each line that is not indented. `--only` takes
 "sparse", "limits", "missing" or the names of cases. `--full` adds the 1M-row sparse table at
-k = 200, which takes scikit-learn a quarter of an hour, and more seeds under limits.
+k = 200, which takes scikit-learn over 10 s a step, and more seeds under limits.
 """
 
 import gzip
