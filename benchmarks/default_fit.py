@@ -5,7 +5,6 @@ out or get fewer seeds.
 """
 
 import csv
-import os
 import statistics
 import warnings
 from functools import partial
@@ -13,13 +12,13 @@ from itertools import cycle, islice
 
 import numpy as np
 import sklearn.cluster
-from threadpoolctl import threadpool_info
 
 import kmeans_xp
 from benchmarks.cases import REAL_SETS, TOKEN_TABLES, cases, read_set, token_table
 from benchmarks.harness import (
     Targets,
     geometric_mean,
+    import_faiss,
     inertia,
     inertia_at,
     parser,
@@ -169,11 +168,7 @@ def one_column(options, targets):
 
 
 def embeddings(options, targets):
-    # FAISS brings an old OpenBLAS, which takes newer processors for ancient ones.
-    kinds = [pool["architecture"] for pool in threadpool_info() if "architecture" in pool]
-    if "SkylakeX" in kinds or "Haswell" in kinds:
-        os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX" if "SkylakeX" in kinds else "Haswell")
-    import faiss
+    faiss = import_faiss()
 
     def faiss_default(X, k):
         model = faiss.Kmeans(X.shape[1], k, min_points_per_centroid=1)  # That only mutes a warning.
