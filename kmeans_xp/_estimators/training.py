@@ -76,6 +76,9 @@ class Training:
             return self.space.metric.column_means
         if partition.metric.name != "euclidean":
             return column_means(self.rows)
+        if self.rows.is_sparse:  # The centres may be too large to copy.
+            shares = partition.weights / partition.weights.sum()
+            return np.asarray(np.einsum("i,ij->j", shares, partition.update.running.targets))
         weights, means = (
             to_host(a).astype(np.float64, copy=False)
             for a in (partition.weights, partition.means())
