@@ -94,21 +94,21 @@ def scan_for_model(path: str | os.PathLike[str], names: Sequence[Any] | None) ->
     return table
 
 
-def read_file(path: str | os.PathLike[str]) -> "Sheet":
+def read_file(path: str | os.PathLike[str], na: Sequence[str] = ()) -> "Sheet":
     """All the columns of a file, of whatever type."""
     require("pyarrow", "cli")
     from kmeans_xp._io.sheet.opening import naming, open_sheet
     from kmeans_xp._io.sheet.roles import read_sheet
 
     with naming(location := _existing(path)):
-        sheet = open_sheet(location, ReadOptions())
+        sheet = open_sheet(location, ReadOptions(tuple(na)))
         read_sheet(sheet, None, [], keeps_text=True)
     return sheet
 
 
-def read_frame(path: str | os.PathLike[str]) -> Any:
+def read_frame(path: str | os.PathLike[str], na: Sequence[str] = ()) -> Any:
     """As `read_file`, as an Arrow table of floats and strings."""
-    sheet = read_file(path)
+    sheet = read_file(path, na)
     return sheet.as_frame(sheet.columns)
 
 
