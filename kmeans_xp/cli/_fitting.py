@@ -4,6 +4,8 @@ import sys
 from argparse import Namespace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import kmeans_xp
 from kmeans_xp._io.sheet.features import Features
 from kmeans_xp._io.sheet.gaps import without_gaps
@@ -27,10 +29,10 @@ def fit_model(
 ) -> Fit:
     """`gaps` counts each row's missing cells, and `start` is a model or None."""
     options = _options(arguments, start)
-    limits = {name: size for name in ("size_min", "size_max") if (size := getattr(arguments, name))}
+    limits = _size_limits(arguments) or _size_limits(start)
     usable, shares = gaps < X.shape[1], weights
     if options["metric"] == "cosine" and gaps.any():  # A direction needs every cell.
-        if limits:
+        if limits and np.any(gaps[usable]):
             raise ValueError("size limits under the cosine metric need a table without gaps.")
         usable = gaps == 0
         X, shares = without_gaps(X, usable), None if weights is None else weights[usable]
@@ -51,6 +53,10 @@ def fit_model(
             return Fit(sweep.model, sweep, n_rows, weights)
     model = kmeans_xp.KMeans(ks[0] if sweep is None else sweep.best_k, **options, **limits)
     return Fit(model.fit(X, sample_weight=shares), sweep, n_rows, weights)
+
+
+def _size_limits(given: Any) -> dict[str, int]:
+    return {name: size for name in ("size_min", "size_max") if (size := getattr(given, name, None))}
 
 
 def _options(arguments: Namespace, start: Any) -> dict[str, Any]:

@@ -35,7 +35,10 @@ def label_rows(model: Any, X: Features, gaps: HostArray, distance: bool) -> RowL
     labels, distances = np.full(len(gaps), NO_LABEL, np.int32), np.full(len(gaps), np.nan)
     if usable.any():
         filled = without_gaps(X, usable, model.feature_means_)
-        labels[usable], distances[usable] = model.predict(filled, return_distance=True)
+        if len(getattr(model, "labels_", ())) == filled.shape[0]:  # Fitted on just these rows.
+            labels[usable], distances[usable] = model.labels_, _own_distances(model, filled)
+        else:
+            labels[usable], distances[usable] = model.predict(filled, return_distance=True)
     return RowLabels(labels, distances if distance else None, int(np.sum(gaps[usable] > 0)))
 
 

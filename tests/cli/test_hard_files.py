@@ -348,3 +348,11 @@ def test_a_few_accented_words_are_never_garbled(command, encoding, names, is_ask
         assert "Name it with --encoding" in command("fit t.csv -k 2", 1).err
     result = command("fit t.csv -k 2" + f" --encoding {encoding}" * is_asked)
     assert [row[0] for row in result.rows] == names
+
+
+def test_size_limits_outlast_a_refit_and_a_blank_row(fit, command):
+    table = pd.DataFrame({"x": [1.5] * 15 + [9.5] * 5, "y": np.linspace(2, 3, 20)})
+    table.loc[3] = np.nan
+    first = fit(table, "--metric cosine --size-max 10 --save m.npz").labels
+    for labels in first, command("fit t.csv --init m.npz").labels:
+        assert sorted(Counter(labels).values()) == [1, 9, 10]
