@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeans_xp._io.files import read_file
+from kmeans_xp._io.inputs import is_dask
 from kmeans_xp._io.sparse import is_scipy_sparse
+from kmeans_xp._io.table import Table
 from kmeans_xp._runtime.arrays import HOST, is_array, to_host
 from kmeans_xp._runtime.memory import floats, how_many
 from kmeans_xp._runtime.plan import make_plan
@@ -89,8 +91,12 @@ def describe(table: Any) -> Profile:
     """
     if isinstance(table, str | os.PathLike):
         return describe_sheet(read_file(table))
+    if isinstance(table, Table):
+        names = table.names or range(table.shape[1])
+        table = dict(zip(names, table.read(0, table.shape[0]).T, strict=True))
     if is_scipy_sparse(table):
         raise TypeError("describe takes no sparse table. Pass some of its columns, made dense.")
+    table = table.compute() if is_dask(table) else table
     import narwhals as nw  # slow to import, and the command has no use for it
 
     frame = nw.from_native(table, pass_through=True)

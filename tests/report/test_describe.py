@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from kmeans_xp import describe
+from kmeans_xp import describe, scan
 from kmeans_xp.datasets import stand_in
 
 
@@ -90,3 +90,9 @@ def test_names_stay_text():
     profile = describe({"<b>\x1b[0m": [1234.4, 1234.4]})
     assert repr(profile).splitlines()[1].split()[:4] == ["<b>\\x1b[0m", "float64", "1", "1234"]
     assert "&lt;b&gt;" in profile._repr_html_()
+
+
+def test_a_scanned_file(tmp_path):
+    pd.DataFrame({"a": [1.0, 3.0], "b": [0, 8]}).to_parquet(tmp_path / "t.parquet")
+    profile = describe(scan(tmp_path / "t.parquet", columns=["b"]))
+    assert (profile["column"], profile["mean"]) == (["b"], [4])
