@@ -1,5 +1,6 @@
 """Reading ahead: the next block is fetched while the caller works on this one."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -7,7 +8,10 @@ from contextvars import copy_context
 from itertools import repeat
 from typing import TypeVar
 
+from kmeans_xp._runtime.threads import Workers
+
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 def read_ahead(fetches: Iterable[Callable[[], T]]) -> Generator[T, None, None]:
@@ -35,3 +39,16 @@ def each_ahead(items: Iterator[T]) -> Generator[T, None, None]:
     with closing(read_ahead(repeat(fetch))) as fetched:
         while (item := next(fetched)) is not None:
             yield item
+
+
+def map_ahead(
+    task: Callable[[T], R], items: Iterable[T], n_threads: int
+) -> Iterator[tuple[T, Callable[[], R]]]:
+    """Each item, with what waits for `task(item)`, while threads work on the next items."""
+    pending: deque[tuple[T, Callable[[], R]]] = deque()
+    with closing(Workers(n_threads)) as workers:
+        for item in items:
+            pending.append((item, workers.submit(task, item).result))
+            if len(pending) >= 2 * n_threads:
+                yield pending.popleft()
+        yield from pending

@@ -75,8 +75,9 @@ class Sheet:
         ]
         if self.source.may_end_in_totals:
             self._blank_totals()
-        n_missing = sum(np.count_nonzero(np.isnan(block), axis=0) for block in self._numbers)
-        for column, count in zip(self.columns, np.ravel(n_missing).tolist(), strict=True):
+        gaps = filter(np.any, map(np.isnan, self._numbers))
+        n_missing = sum((mask.sum(axis=0) for mask in gaps), np.zeros(len(self.columns), int))
+        for column, count in zip(self.columns, n_missing.tolist(), strict=True):
             column.n_numbers = self.n_rows - count
 
     def numbers(self, column: Column) -> HostArray:

@@ -20,7 +20,7 @@ def holds_totals(row: HostArray, texts: list[str], above: list[HostArray]) -> bo
     The less its text says so, the more its numbers must: "The Sum of All Fears" is a film.
     """
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = sum(np.sum(block, axis=0, where=block == block) for block in above)
+        sums = sum(map(_column_sums, above))
         matches = np.isclose(row, sums, rtol=_ROUNDING, atol=0)
     if not matches.any():
         return False
@@ -37,3 +37,8 @@ def holds_totals(row: HostArray, texts: list[str], above: list[HostArray]) -> bo
         return len(added) > 0
     is_long = n_above >= _FEWEST_ROWS_WITHOUT_LABEL
     return bool(is_long and n_telling >= 2 and 4 * n_matches >= 3 * n_numbers)
+
+
+def _column_sums(block: HostArray) -> HostArray:
+    sums: HostArray = block.sum(axis=0)  # Three times as quick as with a mask.
+    return np.sum(block, axis=0, where=block == block) if np.isnan(sums).any() else sums

@@ -12,16 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeans_xp._extras import require
-from kmeans_xp._io.ahead import each_ahead
+from kmeans_xp._io.ahead import map_ahead
 from kmeans_xp._io.source import ReadOptions, SheetBatch, SheetSource, first_bytes
 from kmeans_xp._io.text.layout import REMARKS, find_layout
 from kmeans_xp._io.text.numbers import as_mask, is_number
 from kmeans_xp._io.text.parser import ParsedRows, check_quotations, open_quotation, parse_rows
 from kmeans_xp._runtime.arrays import HostArray
+from kmeans_xp._runtime.threads import default_thread_count
 
 MAX_LINE_BYTES = 2**24
 # Smaller blocks stay in the cache, but each column of a block has a fixed cost.
-_BLOCK_BYTES, _COLUMN_BYTES = 2**24, 2**16
+_LEAST_BLOCK_BYTES, _BLOCK_BYTES, _COLUMN_BYTES = 2**21, 2**24, 2**16
 # The layout is worked out from this many lines: the fewer where they are long.
 _FEWEST_LINES, _MOST_LINES, _SAMPLE_BYTES = 30, 200, 2**16
 # Short rows are filled with blanks, and a block's rows must not grow without bound that way.
@@ -65,7 +66,7 @@ class TextFile(SheetSource):
             self.notes.append(f"Skipped as titles or units: line {lines} (see --header).")
 
     def batches(self, verbatim: Collection[int]) -> Iterator[SheetBatch]:
-        return each_ahead(self._batches(set(self.numeric) - set(verbatim)))
+        return self._batches(set(self.numeric) - set(verbatim))
 
     def place(self, row: int) -> str:
         return f"line {np.concatenate(self._lines)[row]}"
@@ -150,23 +151,24 @@ class TextFile(SheetSource):
         return SheetBatch(len(lines), dict(enumerate(columns)))
 
     def _parsed_blocks(self, numeric: set[int]) -> Iterator[tuple[bytes, ParsedRows]]:
-        line, skipped, rest = 1, self.layout.skipped_lines, b""
-        for block in self._blocks(
-            min(_BLOCK_BYTES, max(_BLOCK_BYTES // 4, _COLUMN_BYTES * self.width))
-        ):
-            text = rest + block
-            if line <= skipped:
-                n_above = skipped + 1 - line
-                above = list(islice(re.finditer(rb"\r\n?|\n", text), n_above))
-                line, text = line + len(above), text[above[-1].end() :]
-            if not text:
-                continue
+        def parse(text: bytes) -> ParsedRows | None:
             most_lines = _MOST_BLOCK_CELLS // self.width
             if len(text) > most_lines and _count_lines(text) > most_lines:
+                return None
+            return parse_rows(text, 0, self.layout.dialect, self.width, numeric)
+
+        line, rest = self.layout.skipped_lines + 1, b""
+        size = min(_BLOCK_BYTES, max(_LEAST_BLOCK_BYTES, _COLUMN_BYTES * self.width))
+        n_threads = min(default_thread_count(), _BLOCK_BYTES // size)
+        blocks = _without_first_lines(self._blocks(size), self.layout.skipped_lines)
+        # Blocks are parsed side by side, and again if one turns out to start inside a quotation.
+        for text, parsed in map_ahead(parse, blocks, n_threads):
+            text = rest + text
+            if (rows := parse(text) if rest else parsed()) is None:
                 raise ValueError(
                     f"most lines from line {line} have far fewer than {self.width} cells."
                 )
-            rows = parse_rows(text, line, self.layout.dialect, self.width, numeric)
+            rows = rows._replace(lines=rows.lines + line)
             check_quotations(text, rows)
             if any(rows.columns[j].type == "string" for j in numeric):
                 numeric = set()  # What spoilt this block is likely to spoil the next.
@@ -224,6 +226,14 @@ class TextFile(SheetSource):
                 f"line {rows.lines[short[0]]} has {rows.n_cells[short[0]]} cells, but the table "
                 f"has {self.width} columns. Spaces cannot show which are missing: write NA there."
             )
+
+
+def _without_first_lines(blocks: Iterator[bytes], n_lines: int) -> Iterator[bytes]:
+    for text in blocks:
+        above = list(islice(re.finditer(rb"\r\n?|\n", text), n_lines))
+        n_lines -= len(above)
+        if text := text[above[-1].end() if above else 0 :]:
+            yield text
 
 
 def _count_lines(text: bytes) -> int:

@@ -16,7 +16,7 @@ from kmeans_xp._runtime.arrays import HostArray
 _LINE_BREAK = r"\r\n|\r|\n"
 _NULLS = ["", "NA", "N/A", "NaN", "nan", "NULL", "null"]
 # Each piece that a thread parses has a fixed cost for every column.
-_LEAST_PIECE_BYTES = 2**20
+_LEAST_PIECE_BYTES = 2**22
 
 
 class Dialect(NamedTuple):
