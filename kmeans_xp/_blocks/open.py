@@ -32,16 +32,21 @@ def plan_for(
     """
     work = pass_work(table.shape[0], working_width(table), n_points)
     work = max(work, min(n_calls * work, TINY_WORK))
-    return make_plan(table.home, work, _device_for(table, n_points, device, n_passes))
+    plan = make_plan(table.home, work, _device_for(table, n_points, device, n_passes))
+    return _beside_reader(plan, table)
 
 
 def plan_for_labels(table: Table, n_clusters: int, device: str | None = None) -> Plan:
     """The plan for `predict`. A small request never waits for a compiler."""
     work = pass_work(table.shape[0], working_width(table), n_clusters)
     is_small = work < (_FEW_ROWS_WORK if table.shape[0] <= _FEW_ROWS else _SMALL_WORK)
-    return make_plan(
-        table.home, work, _device_for(table, n_clusters, device, 1), may_compile=not is_small
-    )
+    device = _device_for(table, n_clusters, device, 1)
+    return _beside_reader(make_plan(table.home, work, device, may_compile=not is_small), table)
+
+
+def _beside_reader(plan: Plan, table: Table) -> Plan:
+    left = table.budget_left(plan.budget)
+    return plan.changed(budget=left) if left < plan.budget and plan.device.on_host else plan
 
 
 def _device_for(table: Table, n_points: int, asked: str | None, n_passes: int) -> str | None:

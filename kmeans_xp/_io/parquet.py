@@ -115,15 +115,16 @@ class ParquetFiles(SheetSource):
     def read_strips(self, index: int, strips: list[list[str]], size: int) -> Iterator[Any]:
         """For each strip of columns in turn, the batches of one row group."""
         with _open(self.groups[index].file, self._footer) as reader:
-            yield from (self._read_group(reader, index, names, size) for names in strips)
+            # Strips spare memory, of which each of Arrow's threads would keep some.
+            yield from (self._read_group(reader, index, names, size, False) for names in strips)
 
     def _read_group(
-        self, reader: Any, index: int, names: list[str] | None, size: int
+        self, reader: Any, index: int, names: list[str] | None, size: int, threads: bool = True
     ) -> Iterator[RowBatch]:
         (file, number, _), end = self.groups[index], self.starts[index]
         file.check_unchanged()
         with _blaming(f"Row group {number} of {file.name} is damaged"):
-            for batch in reader.iter_batches(size, [number], names):
+            for batch in reader.iter_batches(size, [number], names, use_threads=threads):
                 end += len(batch)
                 yield RowBatch(end, batch if names is None else batch.select(names))
             if end != self.starts[index + 1]:

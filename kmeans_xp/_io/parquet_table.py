@@ -2,7 +2,7 @@
 
 import tempfile
 from bisect import bisect_right
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
@@ -20,6 +20,7 @@ from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.config import current_config
 from kmeans_xp._runtime.memory import how_many
 from kmeans_xp._runtime.plan import DEFAULT_WORKING_MEMORY, MIB
+from kmeans_xp._runtime.threads import Workers, default_thread_count
 
 # A row group can be larger than memory, so it is streamed, in batches of this many cells. Each
 # column of a batch has a fixed cost, which a wide table spreads over a least number of rows.
@@ -29,6 +30,9 @@ _VECTOR_BATCH_CELLS = 2**19
 # While a column is open, Arrow holds its dictionary and a page, both packed and unpacked. Writers
 # keep each to 1 MiB. The decoder and its buffers come on top.
 _PAGES_BYTES, _DECODER_BYTES = 4 * MIB, 2**15
+# Arrow's schemas and parsed footer, with what the allocator keeps of their copies, take this much
+# for each column, and for each of its row groups.
+_SCHEMA_BYTES, _FOOTER_BYTES = 2**14, 2**10
 
 
 class ParquetTable(StoredTable):
@@ -56,15 +60,22 @@ class ParquetTable(StoredTable):
         # compete for one set of the cache, which slows a pass by half.
         return super().edges(most_rows - (most_rows + 16) % 32 if most_rows > 64 else most_rows)
 
+    def budget_left(self, budget: int) -> int:
+        n_groups = len(self._source.groups) // len(self._files)
+        taken = self._source.width * (_SCHEMA_BYTES + n_groups * _FOOTER_BYTES)
+        return budget if taken < budget // 16 else max(budget // 4, budget - taken)
+
+    def read_spans(self, spans: Sequence[tuple[int, int]]) -> Iterator[HostArray]:
+        # Reading ahead takes another block, and a heap of its own for the footer's copies.
+        is_tight = self.budget_left(_budget()) < _budget() // 2
+        return self._decode(spans) if is_tight else super().read_spans(spans)
+
     def _group_of(self, row: int) -> int:
         return bisect_right(self._starts, row) - 1
 
     def _decode(self, spans: Sequence[tuple[int, int]]) -> Generator[HostArray, None, None]:
         touched = (range(self._group_of(a), self._group_of(b - 1) + 1) for a, b in spans)
-        batches = self._batches(sorted(set().union(*touched)))
-        if any(self._columns.widths):  # Arrow decodes a column on one thread, so another can copy.
-            batches = each_ahead(batches)
-        with closing(batches):
+        with closing(self._batches(sorted(set().union(*touched)))) as batches:
             end = 0
             for start, stop in spans:
                 values = np.empty((stop - start, self.shape[1]), self.dtype, self._columns.order)
@@ -102,13 +113,16 @@ class ParquetTable(StoredTable):
         else:
             self._columns.write(batch, values, lambda row: self.locate(int(rows[row])))
 
-    def _batches(self, groups: Iterable[int]) -> Generator[RowBatch, None, None]:
-        budget = int((current_config().working_memory or DEFAULT_WORKING_MEMORY) * MIB)
+    def _batches(self, groups: list[int]) -> Generator[RowBatch, None, None]:
+        budget = self.budget_left(_budget())
         cell_bytes = np.dtype(self.dtype).itemsize
         size = max(_LEAST_BATCH_ROWS, _BATCH_CELLS // self.shape[1])
         if any(self._columns.widths):
             size = how_many(_VECTOR_BATCH_CELLS, self.shape[1])
         size = min(size, how_many(budget // 16, cell_bytes * self.shape[1]))
+        if any(self._columns.widths):
+            yield from self._side_by_side(groups, size, budget)
+            return
 
         def most_open(group: int) -> int:
             """How many of a row group's columns may be decoded side by side."""
@@ -116,11 +130,27 @@ class ParquetTable(StoredTable):
             return min(len(self._stored), max(32, how_many(budget // 2, pages + _DECODER_BYTES)))
 
         for n_open, run in groupby(groups, most_open):
-            if n_open == len(self._stored) or any(self._columns.widths):
+            if n_open == len(self._stored):
                 yield from self._source.read_groups(run, self._stored, size)
             else:
                 for group in run:
                     yield from self._through_disk(group, max(1, n_open // 8), 1 + size // 4)
+
+    def _side_by_side(self, groups: list[int], size: int, budget: int) -> Iterator[RowBatch]:
+        """Arrow decodes a column on one thread, so others take other row groups, or copy."""
+        source, row_bytes = self._source, np.dtype(self.dtype).itemsize * self.shape[1]
+        longest = max(source.groups[group].n_rows for group in groups)
+        at_once = min(len(groups), budget // 4 // (longest * row_bytes))
+        if at_once < 2:
+            yield from each_ahead(source.read_groups(groups, self._stored, size))
+            return
+
+        def decode(group: int) -> list[RowBatch]:
+            return list(source.read_groups([group], self._stored, size))
+
+        with closing(Workers(current_config().n_threads or default_thread_count())) as workers:
+            for batches in workers.map(decode, groups, at_once):
+                yield from batches
 
     def _through_disk(self, group: int, n_open: int, size: int) -> Iterator[RowBatch]:
         """Decode a wide row group to a temporary file, a strip of columns at a time."""
@@ -147,3 +177,7 @@ class ParquetTable(StoredTable):
         where = f"row {row - self._starts[index]} of row group {number}"
         where += "" if file.name == self.name else f" in {file.name}"
         return f"{super().locate(row, column)} ({where})"
+
+
+def _budget() -> int:
+    return int((current_config().working_memory or DEFAULT_WORKING_MEMORY) * MIB)

@@ -37,6 +37,10 @@ class Table(ABC):
         """Where blocks start, and the last one ends. No block is empty."""
         return [*range(0, self.shape[0], most_rows), self.shape[0]]
 
+    def budget_left(self, budget: int) -> int:
+        """The bytes of working memory that the table's reader leaves for rows."""
+        return budget
+
     def locate(self, row: int, column: int | None = None) -> str:
         """A row or cell, in words."""
         if column is None:

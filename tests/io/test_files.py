@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_xp import KMeans, choose_k, config_context, metrics, scan
+from kmeans_xp._blocks.open import plan_for
 from kmeans_xp._io import npy, parquet_table
 from tests import oracle
 
@@ -287,3 +288,14 @@ def test_a_large_file_is_never_held_whole(tmp_path, suffix):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < values.nbytes / 2
+
+
+def test_a_wide_file_leaves_less_of_the_budget_for_rows(tmp_path):
+    values = np.random.default_rng(0).random((300, 1000), np.float32)
+    pq.write_table(pa.table(list(values.T), list(map(str, range(1000)))), tmp_path / "t.parquet")
+    table = scan(tmp_path / "t.parquet")
+    model = KMeans(3, random_state=0).fit(table)
+    with config_context(working_memory=20):
+        assert plan_for(table, 3).budget == 5 * 2**20
+        assert model.predict(table).tolist() == model.labels_.tolist()
+    assert plan_for(table, 3).budget == 512 * 2**20
