@@ -220,7 +220,7 @@ def main(arguments: list[str] | None = None) -> None:
     if wanted("limits", "equal"):
         equal_clusters(targets, min(options.repeats, 2))
     if wanted("missing"):
-        missing_cells(targets, options.repeats)
+        missing_cells(targets, max(options.repeats, 2))  # The first round may compile.
     targets.finish()
 
 
