@@ -3,10 +3,12 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from kmeans_xp import KMeans, explain, metrics, stability
+from kmeans_xp import KMeans, explain, load, metrics, stability
+from kmeans_xp.cli import main
 from kmeans_xp.exceptions import BlankRowsWarning
 
 X = np.random.default_rng(0).lognormal(size=(62, 3))
@@ -54,3 +56,29 @@ def test_a_score_can_ignore_cells_that_its_model_would_refuse(score):
     with pytest.raises(ValueError, match="NaN"):
         score(gaps, model)
     assert found == score(gaps, model.set_params(missing="ignore"))
+
+
+def test_python_reads_a_file_with_the_missing_codes_of_the_commands_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    gaps = X.copy()
+    gaps[::4, 0] = np.nan
+    np.savetxt("t.csv", np.nan_to_num(gaps, nan=-200), delimiter=",", header="a,b,c", comments="")
+    assert not main(["fit", "t.csv", "-k", "3", "--na", "-200", "--save", "first", "-o", "o.csv"])
+    load("first").save("second")
+    model, labels = load("second"), np.loadtxt("o.csv", delimiter=",", skiprows=1)[:, 1]
+    assert_array_equal(model.predict("t.csv"), labels)
+    assert_array_equal(model.transform("t.csv").argmin(axis=1), labels)
+    assert -model.score("t.csv") == pytest.approx(model.inertia_)
+    assert metrics.inertia("t.csv", model) == pytest.approx(model.inertia_, 1e-3)
+    overall = explain(model, "t.csv").table["overall"][:3]
+    assert overall == pytest.approx(np.nanmean(gaps, axis=0))
+
+
+@pytest.mark.parametrize("as_vectors", [False, True])
+def test_a_model_picks_its_columns_out_of_parquet(tmp_path, as_vectors):
+    frame = pd.DataFrame({"v": list(X)} if as_vectors else {f"v[{j}]": X[:, j] for j in range(3)})
+    model, path = KMeans(3, random_state=0).fit(frame), tmp_path / "t.parquet"
+    frame.assign(note="a", age=WEIGHTS).iloc[:, ::-1].to_parquet(path)
+    assert_array_equal(model.predict(path), model.labels_)
+    assert -model.score(path) == pytest.approx(model.inertia_)
+    assert_array_equal(explain(model, path).sizes, model.cluster_sizes_)

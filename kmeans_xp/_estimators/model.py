@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from kmeans_xp._estimators import model_format
+from kmeans_xp._estimators.file_columns import scan_columns
 from kmeans_xp._estimators.names import Names, are_words
 from kmeans_xp._estimators.protocol import Estimator, refuse_pipeline
 from kmeans_xp._estimators.space import Space
@@ -35,6 +36,7 @@ class Model(Estimator, ABC):
     feature_scales_: HostArray | None
     feature_log_units_: HostArray | None = None
     _table_checksum: float | None = None
+    _reading: model_format.Reading | None = None
 
     @abstractmethod
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self: ...
@@ -64,7 +66,7 @@ class Model(Estimator, ABC):
             -1 for a row with no value, or under the cosine metric no direction.
         distances : array of shape (n_samples,), only with `return_distance`
         """
-        return self._space().predict(X, self.cluster_centers_, return_distance)
+        return self._space().predict(self._read(X), self.cluster_centers_, return_distance)
 
     def transform(self, X: Any) -> Any:
         """The distance from each row to each centre; 1 - cos under the cosine metric.
@@ -78,7 +80,7 @@ class Model(Estimator, ABC):
         array of shape (n_samples, n_clusters)
             NaN for a row that `predict` labels -1.
         """
-        return self._as_output(self._space().transform(X, self.cluster_centers_), X)
+        return self._as_output(self._space().transform(self._read(X), self.cluster_centers_), X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X` at the nearest centres.
@@ -90,7 +92,7 @@ class Model(Estimator, ABC):
         sample_weight : array of shape (n_samples,), default=None
             A row of weight w counts as w copies of it.
         """
-        return -self._space().inertia(X, self.cluster_centers_, sample_weight)
+        return -self._space().inertia(self._read(X), self.cluster_centers_, sample_weight)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to an `.npz` file, which `kmeans_xp.load` opens.
@@ -101,7 +103,7 @@ class Model(Estimator, ABC):
             Exactly this file is written, whole or not at all.
         """
         self._check_fitted()
-        model_format.save(self, path)
+        model_format.save(self, path, self._reading)
 
     def _open_training(
         self, X: Any, sample_weight: Any, n_clusters: int, metric: Metric, **work: int
@@ -115,12 +117,20 @@ class Model(Estimator, ABC):
         self._check_fitted()
         return Space.of(vars(self), type(self).__name__)
 
+    def _missing_codes(self) -> list[str]:
+        """The `--na` values of a model that the command fitted."""
+        return (self._reading or {}).get("na", [])
+
+    def _read(self, X: Any) -> Any:
+        """`X`; but a file gives this model's columns, and text is read with its missing codes."""
+        return scan_columns(X, self.column_names_, self._missing_codes())
+
     def _store(self, space: Space, means: HostArray, **results: Any) -> Self:
         """Replace all that an earlier fit left. Nothing here can fail half-way."""
         results |= space.attributes() | {"n_features_in_": len(means), "feature_means_": means}
         if are_words(space.names):
             results["feature_names_in_"] = np.array(space.names, dtype=object)
-        for name in ("feature_names_in_", "labels_", "history_", "_table_checksum"):
+        for name in ("feature_names_in_", "labels_", "history_", "_table_checksum", "_reading"):
             vars(self).pop(name, None)
         vars(self).update(results)
         return self

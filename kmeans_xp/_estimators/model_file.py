@@ -37,4 +37,6 @@ def load_with_reading(path: FilePath) -> tuple[Model, Reading]:
         model.set_params(**saved.parameters)
         results = saved.attributes | ({"history_": None} if isinstance(model, KMeans) else {})
         model._store(Space.of(saved.attributes), saved.attributes["feature_means_"], **results)
+        if saved.reading:
+            model._reading = saved.reading
         return model, saved.reading

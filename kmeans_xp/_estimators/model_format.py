@@ -23,7 +23,7 @@ from kmeans_xp._whole_file import whole_file
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Reading: TypeAlias = dict[str, list[str]]
-"""How the command read the training table. Python carries it along and does not use it."""
+"""How the command read the training table. Python uses only its "na" values."""
 
 VERSION = 2
 MAX_BYTES = 2**31

@@ -1,13 +1,11 @@
 """Picks a model's columns out of a table that may hold others too."""
 
-import os
-import re
-from collections.abc import Collection, Hashable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from kmeans_xp._estimators.file_columns import source_columns
 from kmeans_xp._estimators.model import Model
 from kmeans_xp._io.inputs import as_table
 from kmeans_xp._io.sparse import SparseTable
@@ -17,11 +15,7 @@ from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray
 
 def model_columns(model: Model, X: Any) -> Table:
     """By name. Where either has no names, all of `X`."""
-    names = model.column_names_
-    if names is not None and isinstance(X, str | os.PathLike) and Path(X).suffix != ".npy":
-        from kmeans_xp._io.files import scan
-
-        return as_table(scan(X, _sources(names, None)))
+    X, names = model._read(X), model.column_names_
     held = column_names(X)
     if names is None and len(held or ()) > model.n_features_in_:
         raise ValueError(
@@ -30,7 +24,7 @@ def model_columns(model: Model, X: Any) -> Table:
         )
     if names is None or held is None or tuple(held) == names:
         return as_table(X)
-    wanted, known = _sources(names, held), set(held)
+    wanted, known = source_columns(names, held), set(held)
     if lacking := [name for name in wanted if name not in known]:
         listed = ", ".join(map(repr, lacking[:10]))
         raise ValueError(f"X lacks columns that the model was fitted on: {listed}.")
@@ -48,7 +42,7 @@ def refuse_sparse(table: Table, call: str) -> None:
 
 def other_columns(model: Model, held: Sequence[Any]) -> list[Any]:
     """Those of `held` that the model does not use."""
-    used = set(held if model.column_names_ is None else _sources(model.column_names_, held))
+    used = set(held if model.column_names_ is None else source_columns(model.column_names_, held))
     return [name for name in held if name not in used]
 
 
@@ -58,18 +52,6 @@ def column_names(X: Any) -> list[Any] | None:
     # An Arrow table's `columns` are the cells themselves.
     found = (name for name in ("column_names", "columns") if hasattr(type(X), name))
     return next((list(getattr(X, name)) for name in found), None)
-
-
-def _sources(names: Sequence[Hashable], held: Collection[Any] | None) -> list[Any]:
-    """The features "v[0]", "v[1]" and so on may all come from one column of vectors, "v"."""
-    known, features = set(held or ()), set(names)
-
-    def source(name: Hashable) -> Hashable:
-        stem = re.sub(r"\[\d+\]$", "", name) if isinstance(name, str) else name
-        is_vector = f"{stem}[0]" in features and (held is None or stem in known)
-        return stem if is_vector and name not in known else name
-
-    return list(dict.fromkeys(map(source, names)))
 
 
 class SomeColumns(Table):

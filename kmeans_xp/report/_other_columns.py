@@ -42,7 +42,7 @@ def read_columns(model: Model, X: Any, id_name: Hashable | None) -> tuple[Table,
     """The model's columns, and the others. Only those are read into memory."""
     is_named_file = isinstance(X, str | os.PathLike) and model.column_names_ is not None
     kind = find_format(Path(X).expanduser()) if is_named_file else None
-    X = read_frame(X) if kind == "text" else X
+    X = read_frame(X, model._missing_codes()) if kind == "text" else X
     table = model_columns(model, X)
     if kind == "parquet":
         parquet, files = require("pyarrow.parquet", "parquet"), cast(StoredTable, table).files
