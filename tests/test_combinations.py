@@ -77,8 +77,9 @@ def test_python_reads_a_file_with_the_missing_codes_of_the_commands_model(tmp_pa
 @pytest.mark.parametrize("as_vectors", [False, True])
 def test_a_model_picks_its_columns_out_of_parquet(tmp_path, as_vectors):
     frame = pd.DataFrame({"v": list(X)} if as_vectors else {f"v[{j}]": X[:, j] for j in range(3)})
-    model, path = KMeans(3, random_state=0).fit(frame), tmp_path / "t.parquet"
+    model, path = KMeans(3, history=True, random_state=0).fit(frame), tmp_path / "t.parquet"
     frame.assign(note="a", age=WEIGHTS).iloc[:, ::-1].to_parquet(path)
     assert_array_equal(model.predict(path), model.labels_)
+    assert_array_equal(model.history_[-1].predict(path), model.labels_)
     assert -model.score(path) == pytest.approx(model.inertia_)
     assert_array_equal(explain(model, path).sizes, model.cluster_sizes_)

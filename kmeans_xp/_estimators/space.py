@@ -12,6 +12,7 @@ from kmeans_xp._blocks.options import BlockOptions, Logarithms, Scaling
 from kmeans_xp._blocks.rows import Rows
 from kmeans_xp._blocks.sparse import check_sparse_options
 from kmeans_xp._blocks.survey import Survey, open_surveyed, warn_of_blank_rows
+from kmeans_xp._estimators.file_columns import scan_columns
 from kmeans_xp._estimators.names import Names, check_columns
 from kmeans_xp._io.inputs import as_table, is_dask
 from kmeans_xp._io.table import Table
@@ -165,7 +166,7 @@ class Space:
             raise ValueError(f"{table.name} changed while it was being read.")
 
     def _as_table(self, X: Any, centers: Array) -> Table:
-        table = as_table(X, columns=self.names)
+        table = as_table(scan_columns(X, self.names))
         check_columns(table, self.names, centers.shape[1], self.owner)
         check_sparse_options(table, self.metric, self.scaling is not None)
         return table
