@@ -67,7 +67,7 @@ def _refuse_lookalikes(data: Any, name: str) -> None:
     if hasattr(data, "get_params") and hasattr(type(data), "fit"):
         rows = "pipeline[:-1].transform(X)" if hasattr(data, "steps") else "the rows themselves"
         raise TypeError(f"{name} is a {type(data).__name__}, not a table. Pass {rows}.")
-    if isinstance(data, dict):
+    if isinstance(data, dict) and not is_scipy_sparse(data):  # SciPy's DOK format is a dict.
         raise TypeError(f"{name} is a dict, not a table. Pass pandas.DataFrame({name}).")
     kind = getattr(type(data), "dtype", None) and data.dtype
     if not is_array(data) and str(kind).lower().startswith(("categ", "enum")):
