@@ -1,1 +1,1 @@
-"""The k-means maths, in Array API code. NumPy appears only to draw random row numbers."""
+"""The k-means maths: the Lloyd loop, medians, mini-batches, starts and size limits."""
