@@ -30,6 +30,7 @@ class Outline(Table):
 
     def __init__(self, table: Table) -> None:
         self.name, self.shape, self.names = table.name, table.shape, table.names
+        self.dtype = table.dtype
 
     def read(self, start: int, stop: int) -> Array:
         raise TypeError("An outline has no rows.")

@@ -87,13 +87,6 @@ def scan(
     return ParquetTable(location, chosen, dtype)
 
 
-def scan_for_model(path: str | os.PathLike[str], names: Sequence[Any] | None) -> Table:
-    """As `scan`, but a text file gives the columns that a model was fitted on."""
-    is_text = names is not None and find_format(_existing(path)) == "text"
-    table: Table = scan(path, [str(name) for name in names or ()] if is_text else None)
-    return table
-
-
 def read_file(path: str | os.PathLike[str], na: Sequence[str] = ()) -> "Sheet":
     """All the columns of a file, of whatever type."""
     require("pyarrow", "cli")

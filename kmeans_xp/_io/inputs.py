@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,12 @@ from kmeans_xp._io.table import ArrayTable, Table
 from kmeans_xp._runtime.arrays import Array, ArrayDevice, HostArray, is_array, without_gradient
 
 
-def as_table(data: Any, name: str = "X", columns: Sequence[Any] | None = None) -> Table:
-    """Check the type and shape of `data`. Its values are checked as they are read.
-
-    `columns` are a fitted model's, which are picked by name if `data` is the path of a text file.
-    """
+def as_table(data: Any, name: str = "X") -> Table:
+    """Check the type and shape of `data`. Its values are checked as they are read."""
     if isinstance(data, str | os.PathLike):
-        from kmeans_xp._io.files import scan_for_model
+        from kmeans_xp._io.files import scan
 
-        data = scan_for_model(data, columns)
+        data = scan(data)
     table = _recognise(data, name)
     for length, noun in zip(table.shape, ("sample", "feature"), strict=True):
         if length == 0:

@@ -117,10 +117,9 @@ class ParquetTable(StoredTable):
         budget = self.budget_left(_budget())
         cell_bytes = np.dtype(self.dtype).itemsize
         size = max(_LEAST_BATCH_ROWS, _BATCH_CELLS // self.shape[1])
-        if any(self._columns.widths):
-            size = how_many(_VECTOR_BATCH_CELLS, self.shape[1])
         size = min(size, how_many(budget // 16, cell_bytes * self.shape[1]))
         if any(self._columns.widths):
+            size = min(size, how_many(_VECTOR_BATCH_CELLS, self.shape[1]))
             yield from self._side_by_side(groups, size, budget)
             return
 
@@ -139,7 +138,7 @@ class ParquetTable(StoredTable):
     def _side_by_side(self, groups: list[int], size: int, budget: int) -> Iterator[RowBatch]:
         """Arrow decodes a column on one thread, so others take other row groups, or copy."""
         source, row_bytes = self._source, np.dtype(self.dtype).itemsize * self.shape[1]
-        longest = max(source.groups[group].n_rows for group in groups)
+        longest = max((source.groups[group].n_rows for group in groups), default=1)
         at_once = min(len(groups), budget // 4 // (longest * row_bytes))
         if at_once < 2:
             yield from each_ahead(source.read_groups(groups, self._stored, size))

@@ -52,6 +52,3 @@ class StoredTable(Table):
 
     def as_given(self) -> object:
         return self
-
-    def __repr__(self) -> str:
-        return f"<scan of {self.name}: {self.shape[0]:,} x {self.shape[1]} {self.dtype}>"

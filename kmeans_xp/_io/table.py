@@ -51,6 +51,9 @@ class Table(ABC):
         """What a user's `init` function receives."""
         return self.read(0, self.shape[0])
 
+    def __repr__(self) -> str:
+        return f"<scan of {self.name}: {self.shape[0]:,} x {self.shape[1]} {self.dtype}>"
+
 
 class ArrayTable(Table):
     """A two-dimensional array of real numbers, of any library, or a memory map."""
@@ -80,20 +83,14 @@ def refuse_columns(name: str, types: Mapping[Any, object], advice: str = "") -> 
         )
 
 
-def in_order(indices: HostArray) -> tuple[HostArray, HostArray | None]:
-    """The sorted indices, and unless they were sorted already, what restores their order."""
-    if (indices[:-1] <= indices[1:]).all():
-        return indices, None
-    order, restore = np.argsort(indices), np.empty(len(indices), np.int64)
-    restore[order] = np.arange(len(indices))
-    return indices[order], restore
-
-
 def split_indices(
     edges: Sequence[int], indices: HostArray
 ) -> tuple[list[tuple[int, HostArray]], HostArray | None]:
-    """The number of each block that `indices` hit, with its rows; and as for `in_order`."""
-    rows, restore = in_order(indices)
+    """The number of each block that `indices` hit, with its rows; and what restores their order."""
+    rows, restore = indices, None
+    if (indices[:-1] > indices[1:]).any():
+        order, restore = np.argsort(indices), np.empty(len(indices), np.int64)
+        rows, restore[order] = indices[order], np.arange(len(indices))
     cuts = np.searchsorted(rows, edges)
     hit = np.flatnonzero(np.diff(cuts)).tolist()
     return [(block, rows[cuts[block] : cuts[block + 1]] - edges[block]) for block in hit], restore

@@ -55,7 +55,7 @@ def fit_model(
     return Fit(model.fit(X, sample_weight=shares), sweep, n_rows, weights)
 
 
-def _size_limits(given: Any) -> dict[str, int]:
+def _size_limits(given: Any) -> dict[str, Any]:
     return {name: size for name in ("size_min", "size_max") if (size := getattr(given, name, None))}
 
 

@@ -52,9 +52,6 @@ class Features(ArrayTable):
             return f"{self._source.place(row)}, which holds the totals of the rows above"
         return self._source.place(row) + super().locate(row, column).removeprefix(f"row {row}")
 
-    def __repr__(self) -> str:
-        return f"<scan of {self.name}: {self.shape[0]:,} x {self.shape[1]} {self.dtype}>"
-
 
 def read_weights(sheet: Sheet, column: Column | None, is_blank: HostArray) -> HostArray | None:
     """A column as weights. Only rows that are blank anyway may go without."""

@@ -99,9 +99,8 @@ def _is_identifier_by_name(sheet: Sheet, column: Column) -> bool:
         return False
     steps, distinct = np.diff(values), np.unique(values)
     is_dense = len(distinct) == len(values) and np.median(np.diff(distinct)) <= 2
-    restarts = np.all((steps == 1) | (values[1:] == values[0])) and 3 * np.sum(
-        steps == 1
-    ) >= 2 * len(steps)
+    counts = steps == 1
+    restarts = np.all(counts | (values[1:] == values[0])) and 3 * counts.sum() >= 2 * len(steps)
     is_long_code = distinct[0] >= 10_000 and len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}")
     is_bare = len(words(column.name)) == 1 and len(distinct) == len(values)
     return bool(is_dense or restarts or is_long_code or is_bare)

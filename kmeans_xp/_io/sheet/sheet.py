@@ -17,7 +17,7 @@ from kmeans_xp._io.sheet.column import Cell, Column
 from kmeans_xp._io.sheet.spool import spool
 from kmeans_xp._io.sheet.totals import holds_totals
 from kmeans_xp._io.source import ReadOptions, SheetBatch, SheetSource
-from kmeans_xp._io.text.numbers import decimal_mark, is_missing, parse, parse_vectors
+from kmeans_xp._io.text.numbers import decimal_mark, is_missing, null_unless, parse, parse_vectors
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.threads import Workers, default_thread_count
 
@@ -98,9 +98,7 @@ class Sheet:
         """A kept column as strings, with null for a missing cell."""
         texts = as_text(self.cells(column).combine_chunks())
         missing = is_missing(texts, self.options.na)
-        return (
-            texts.take(pa.array(np.arange(self.n_rows), mask=missing)) if missing.any() else texts
-        )
+        return null_unless(texts, ~missing) if missing.any() else texts
 
     def blocks(self, columns: Sequence[Column]) -> Iterator[HostArray]:
         """The values of `columns`, some rows at a time."""

@@ -216,9 +216,8 @@ def _is_units(row: Record, numeric: list[int]) -> bool:
         return False
     if all(_UNIT.fullmatch(cell) for cell in row.filled):
         return True
-    return len(set(filter(_is_word, units))) > 1 and len(row.filled[:_TELLING_COLUMNS]) <= len(
-        numeric
-    )
+    n_filled = min(len(row.filled), _TELLING_COLUMNS)
+    return len(set(filter(_is_word, units))) > 1 and n_filled <= len(numeric)
 
 
 def _find_header(rows: list[Record], body: list[Record], numeric: list[int]) -> Record | None:

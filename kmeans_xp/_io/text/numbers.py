@@ -90,7 +90,8 @@ def parse(
     if (values := _parse_plain(cells, decimal)) is not None:
         return values, no_text
     missing = is_missing(cells, na)
-    if missing.any() and (values := _parse_plain(_only(cells, ~missing), decimal)) is not None:
+    present = null_unless(cells, ~missing) if missing.any() else None
+    if present is not None and (values := _parse_plain(present, decimal)) is not None:
         return values, no_text
     cells = _tidy(cells)
     numeric = as_mask(pc.match_substring_regex(cells, _PATTERNS[decimal])) & ~missing
@@ -102,10 +103,9 @@ def parse(
 def parse_vectors(cells: Cells) -> tuple[Any, NDArray[np.bool_]]:
     """The cells as lists of floats (null where there is none), and which cells are other text."""
     is_vector = as_mask(pc.match_substring_regex(cells, VECTOR))
-    inner = pc.replace_substring(pc.ascii_trim(_only(cells, is_vector), "[] \r\n"), ",", " ")
-    return pc.ascii_split_whitespace(inner).cast(pa.list_(pa.float64())), ~is_vector & ~is_missing(
-        cells, ()
-    )
+    inner = pc.ascii_trim(null_unless(cells, is_vector), "[] \r\n")
+    lists = pc.ascii_split_whitespace(pc.replace_substring(inner, ",", " "))
+    return lists.cast(pa.list_(pa.float64())), ~is_vector & ~is_missing(cells, ())
 
 
 def _parse_plain(cells: Cells, decimal: str) -> NDArray[np.float64] | None:
@@ -122,7 +122,7 @@ def _parse_plain(cells: Cells, decimal: str) -> NDArray[np.float64] | None:
         return None
 
 
-def _only(cells: Cells, kept: NDArray[np.bool_]) -> Cells:
+def null_unless(cells: Cells, kept: NDArray[np.bool_]) -> Cells:
     """With null for the others. `if_else` would garble a sliced array in older Arrow releases."""
     return cells.take(pa.array(np.arange(len(cells)), mask=~kept))
 
