@@ -44,7 +44,9 @@ class Scaling:
         values, (origin, scales) = device.put(values, device.wide), self._on(device)
         if self.logs is not None:
             values = signed_log(device, values, self.logs.units)
-        return (values - origin) / scales
+        values = values - origin
+        values /= scales  # In place, which spares a third copy in the widest type.
+        return values
 
     def undo(self, device: ArrayDevice, points: Array) -> Array:
         origin, scales = self._on(device)
