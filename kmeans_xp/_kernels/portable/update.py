@@ -4,13 +4,15 @@ from typing import Any, NamedTuple
 
 from kmeans_xp._kernels.portable.assignment import Centers, Changes
 from kmeans_xp._kernels.portable.sums import ClusterStats
-from kmeans_xp._runtime.arrays import Array, to_host
+from kmeans_xp._runtime.arrays import HOST, Array, to_host
 from kmeans_xp._runtime.dispatch import primitive
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
 # A mean of a shorter squared length could not be normalised in float32.
 NO_DIRECTION = 1e-32
+# From here, as with sparse text, a table of zeros is worth not allocating.
+_MANY_FEATURES = 4096
 
 
 class RunningStats(NamedTuple):
@@ -31,7 +33,11 @@ class RunningStats(NamedTuple):
     @staticmethod
     def empty(plan: Plan, anchors: Array, missing: bool = False) -> "RunningStats":
         zeros = plan.device.full(anchors.shape[0], 0, plan.device.wide)
-        stats = ClusterStats.zeros(plan, anchors.shape[0], anchors.shape[1], missing)
+        n_clusters, n_features = anchors.shape
+        if plan.device is HOST and not missing and n_features > _MANY_FEATURES:
+            stats = ClusterStats(plan.xp.broadcast_to(zeros[:, None], (n_clusters, n_features + 3)))
+        else:
+            stats = ClusterStats.zeros(plan, n_clusters, n_features, missing)
         return RunningStats(anchors, stats, stats.observed if missing else zeros, zeros, anchors)
 
 
