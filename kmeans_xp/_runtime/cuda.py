@@ -158,7 +158,7 @@ def copy(source: Array, target: Array) -> None:
 
 
 def empty(device: ArrayDevice, shape: int | tuple[int, ...], dtype: Any) -> Array:
-    """On the current GPU, in a third of the time that the Array API's wrapper takes."""
+    """On the current GPU, without the checks of the Array API's wrapper."""
     return _module("cupy").empty(shape, dtype)
 
 

@@ -10,6 +10,7 @@ from kmeans_xp._kernels.triton.tiles import feature_tile, load_wide
 from kmeans_xp._runtime.arrays import Array, to_host
 from kmeans_xp._runtime.plan import Plan
 
+# Sixteen loads in flight for each thread, and sixteen programs for each multiprocessor of an H100.
 _TILE_CELLS, _MOST_PROGRAMS = 2048, 2112
 
 

@@ -12,6 +12,7 @@ from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.plan import Plan
 
+# A tile adds to the list's length with one atomic, so tiles are large.
 _TILE_CELLS, _WARPS = 2048, 8
 
 

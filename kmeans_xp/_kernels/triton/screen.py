@@ -28,12 +28,12 @@ _HALVES = ("half_rows", "half_centers", "center_squares")
 _MOST_ACTIVE = 0.8
 # With fewer cells, a pass over all rows takes less time than the launch that would skip some.
 _LEAST_CELLS_TO_SKIP = 2**23
-_ROUND_CELLS = 2048  # Sixteen loads a thread are enough to reach the memory's speed.
-_RECHECK_FEATURES = 32
+_ROUND_CELLS = 2048  # Sixteen loads in flight for each thread.
+_RECHECK_FEATURES = 32  # A warp reads a row side by side.
 
 
 class Tile(NamedTuple):
-    """The sizes here were tuned on an H100."""
+    """The sizes come from trials of this design on an H100."""
 
     rows: int
     clusters: int
