@@ -1,12 +1,9 @@
 """Every call to CuPy that the Array API does not cover: GPUs, memory, streams and modules.
 
-Only `rounds_products` and `Function` use names that CuPy does not document. Losing those would cost
-speed and nothing else.
+Only `rounds_products` uses names that CuPy keeps private.
 """
 
-import ctypes
 import os
-import struct
 from collections import deque
 from collections.abc import Callable
 from functools import cache
@@ -167,40 +164,18 @@ def is_aligned(array: Array) -> bool:
 
 
 class Function:
-    """A compiled kernel. `formats` has a `struct` code for each parameter: "P" for an array."""
+    """A compiled kernel."""
 
-    def __init__(
-        self, cubin_path: str, name: str, formats: str, n_threads: int, shared_bytes: int
-    ) -> None:
+    def __init__(self, cubin_path: str, name: str, n_threads: int, shared_bytes: int) -> None:
         cupy = _module("cupy")
         self._function = function = cupy.RawModule(path=cubin_path).get_function(name)
         if shared_bytes > _DEFAULT_SHARED_BYTES:
             function.max_dynamic_shared_size_bytes = shared_bytes
-        self._n_threads, self._shared_bytes = n_threads, shared_bytes
-        self._arrays = [position for position, code in enumerate(formats) if code == "P"]
-        self._size, self._packer = struct.calcsize(formats), struct.Struct("6Q" + formats)
-        self._buffer_type = ctypes.c_char * self._packer.size
+        self._block, self._shared_bytes = (n_threads,), shared_bytes
 
     def __call__(self, n_programs: int, arguments: list[Any]) -> None:
         """Queue it on the current stream. Scalars are NumPy's."""
-        try:
-            self._launch_packed(n_programs, arguments)
-        except (AttributeError, TypeError, RuntimeError):
-            # The documented way also gives a new thread its context, or raises the real error.
-            grid, block = (n_programs,), (self._n_threads,)
-            self._function(grid, block, tuple(arguments), shared_mem=self._shared_bytes)
-
-    def _launch_packed(self, n_programs: int, arguments: list[Any]) -> None:
-        """Through CuPy's undocumented wrapper of cuLaunchKernel, which halves a small step."""
-        cupy, values, buffer = _module("cupy"), arguments.copy(), self._buffer_type()
-        for position in self._arrays:
-            values[position] = values[position].data.ptr
-        # The driver's `extra` list says where the parameters and their size are. Both follow it.
-        extra = ctypes.addressof(buffer)
-        self._packer.pack_into(buffer, 0, 1, extra + 48, 2, extra + 40, 0, self._size, *values)
-        sizes = n_programs, 1, 1, self._n_threads, 1, 1, self._shared_bytes
-        stream = cupy.cuda.get_current_stream().ptr
-        cupy.cuda.driver.launchKernel(self._function.kernel.ptr, *sizes, stream, 0, extra)
+        self._function((n_programs,), self._block, tuple(arguments), shared_mem=self._shared_bytes)
 
 
 class Uploader:

@@ -4,7 +4,6 @@ Needs Triton but no GPU. It runs only when named, and then fails rather than ski
 """
 
 import re
-import struct
 import subprocess
 from typing import NamedTuple
 
@@ -47,12 +46,11 @@ MEDIUM = Case("euclidean", "float64", 128, 1024, False)
 class CheckedFunction:
     """Stands where `cuda.Function` would."""
 
-    def __init__(self, cubin_path, name, formats, n_threads, shared_bytes):
+    def __init__(self, cubin_path, name, n_threads, shared_bytes):
         with open(cubin_path.removesuffix("cubin") + "ptx") as file:
             ptx = file.read()
         heading = ptx.partition(f".entry {name}(")[2].partition("{")[0]
         self.bits = [int(width) for width in re.findall(r"\.param \.[a-z](\d+)", heading)]
-        assert self.bits == [8 * struct.calcsize(code) for code in formats]
         assert n_threads == int(re.search(r"\.reqntid (\d+)", heading)[1])
         assert shared_bytes <= cuda.describe(DEVICE).shared_bytes
         assert not re.search(r"\b(atom|red)\.\S*\.f(32|64)", ptx), "a float atomic"

@@ -4,16 +4,12 @@ Needs CuPy but no GPU. It runs only when named, and then fails rather than skips
 """
 
 import ast
-import ctypes
 import inspect
 import pickle
 import re
-import struct
 from functools import reduce
 from inspect import Parameter, Signature
 from pathlib import Path
-from types import SimpleNamespace
-from unittest.mock import Mock
 
 import array_api_compat.cupy
 import cupy
@@ -139,24 +135,3 @@ def test_the_reshaped_sums(monkeypatch, axis):
         expected = x.sum(axis, keepdims=keepdims)
         assert_allclose(namespace.sum(x, axis=axis, keepdims=keepdims), expected, strict=True)
     assert_allclose(namespace.vecdot(x, x[0, 0]), np.vecdot(x, x[0, 0]))
-
-
-def test_a_launch_packs_its_arguments_or_takes_the_documented_way(monkeypatch):
-    array = SimpleNamespace(data=SimpleNamespace(ptr=2**40))
-    arguments, documented, packed = [np.int32(-3), array, np.float32(0.5), np.int64(7)], Mock(), []
-
-    def launch_kernel(function, *rest):
-        marker, parameters, size_marker, size, end = (ctypes.c_uint64 * 5).from_address(rest[-1])
-        assert (marker, size_marker, end, rest[:-1]) == (1, 2, 0, (9, 1, 1, 64, 1, 1, 0, 5, 0))
-        data = ctypes.string_at(parameters, ctypes.c_uint64.from_address(size).value)
-        packed.append(struct.unpack("<i4xQf4xq", data))
-
-    monkeypatch.setattr(cupy, "RawModule", lambda path: Mock(get_function=lambda name: documented))
-    monkeypatch.setattr(cupy.cuda, "get_current_stream", lambda: SimpleNamespace(ptr=5))
-    monkeypatch.setattr(cupy.cuda.driver, "launchKernel", launch_kernel)
-    function = cuda.Function("path", "name", "iPfq", 64, 0)
-    function(9, arguments)
-    assert packed == [(-3, 2**40, 0.5, 7)]
-    monkeypatch.delattr(cupy.cuda.driver, "launchKernel")
-    function(9, arguments)
-    documented.assert_called_once_with((9,), (64,), tuple(arguments), shared_mem=0)

@@ -22,7 +22,6 @@ Run: TypeAlias = Callable[[int, list[Any]], None]
 
 # The Array API has no half precision, so halves are held in int16 arrays.
 _TYPES = {"int16": "fp16", "float32": "fp32", "float64": "fp64", "int32": "i32", "int64": "i64"}
-_FORMATS = {"fp32": "f", "fp64": "d", "i32": "i", "i64": "q"}
 
 
 class Fixed(NamedTuple):
@@ -181,12 +180,5 @@ def _load(variant: Variant, gpu: cuda.Gpu) -> Run:
     entry = compiled.asm["ptx"].partition(".entry")[2].partition(")")[0]
     nulls = [np.uint64(0)] * (len(re.findall(r"\.param\b", entry)) - len(variant.signature))
     cubin = next(path for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
-    formats = "".join(_FORMATS.get(kind, "P") for kind in variant.signature.values())
-    function = cuda.Function(
-        str(cubin),
-        metadata.name,
-        formats + "Q" * len(nulls),
-        32 * metadata.num_warps,
-        metadata.shared,
-    )
+    function = cuda.Function(str(cubin), metadata.name, 32 * metadata.num_warps, metadata.shared)
     return lambda n_programs, passed: function(n_programs, passed + nulls)
