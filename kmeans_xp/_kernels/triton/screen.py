@@ -56,12 +56,14 @@ def bytes_per_row(n_features: int) -> int:
     return 2 * padded_width(n_features) + 16
 
 
-def _tiling(width: int, n_clusters: int, shared_bytes: int) -> Tiling:
+def _tiling(width: int, n_clusters: int, gpu: cuda.Gpu) -> Tiling:
     if width <= 256 or n_clusters <= 128:
         clusters = tile_width(n_clusters, 16, 64)
         return Tiling(Tile(128, clusters, 4, 1, 4224), Tile(16, clusters, 1, 1, 8448))
-    # The large tiles take 144 KiB of shared memory, which consumer GPUs lack.
-    clusters, stages = (256, 3) if shared_bytes >= 160 * 1024 else (128, 2)
+    # The large tiles take 144 KiB of shared memory, which consumer GPUs lack. From capability 10.0
+    # on, they spill registers.
+    is_roomy = gpu.shared_bytes >= 160 * 1024 and gpu.capability < 100
+    clusters, stages = (256, 3) if is_roomy else (128, 2)
     return Tiling(Tile(128, clusters, 8, stages, 4224), Tile(64, clusters, 8, stages, 2112))
 
 
@@ -77,7 +79,7 @@ class Screen:
         """If it is `reused`, `labels` comes from `whole_tiles`."""
         xp, (n_rows, n_features), n_clusters = plan.xp, values.shape, centers.shape[0]
         width = padded_width(n_features)
-        tiling = _tiling(width, n_clusters, cuda.describe(plan.device).shared_bytes)
+        tiling = _tiling(width, n_clusters, cuda.describe(plan.device))
         height = n_tiles(n_clusters, tiling.screen.clusters) * tiling.screen.clusters
         frame, points = empty(plan, width + 1, xp.float64), empty(plan, centers.shape, xp.float64)
         half_rows, half_centers = (empty(plan, (n, width), xp.int16) for n in (n_rows, height))
@@ -169,7 +171,7 @@ def label_directly(
         rounding = 2 * (n_features + 8) * np.finfo("f4" if values.dtype == xp.float32 else "f8").eps
         lists = empty(plan, n_rows, xp.int32), zeros(plan, halves.N_COUNTERS, xp.int32)
         listing(plan, screen_kernels.list_doubtful, n_rows, second, best, rounding, *lists)()
-    tile = _tiling(0, 16, 0).recheck
+    tile = _tiling(0, 16, cuda.describe(plan.device)).recheck
     _rechecking(plan, values, metric, points.wide, labels, tile, (*lists, *[None] * 5), 0, 0)()
 
 
