@@ -1,6 +1,7 @@
 """Missing cells, and blank rows: those with no value, or under cosine no direction."""
 
-import dask.array as da
+from importlib import import_module
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -113,7 +114,11 @@ def test_every_source_agrees(tmp_path, scale):
     expected = ignoring(4, **options).fit(table)
     frame = pd.DataFrame(table).add_prefix("c").astype("Float64")
     frame.to_parquet(tmp_path / "table.parquet", row_group_size=250)
-    for source in (frame, tmp_path / "table.parquet", da.from_array(table, chunks=(300, 7))):
+    for source in (
+        frame,
+        tmp_path / "table.parquet",
+        import_module("dask.array").from_array(table, chunks=(300, 7)),
+    ):
         with config_context(working_memory=0.1, kernels="portable"):
             model = ignoring(4, **options).fit(source)
             assert_array_equal(model.labels_, expected.labels_)

@@ -62,7 +62,10 @@ def test_halves_made_block_by_block_change_no_bit(backend, launches, screens_eve
         launches.clear()
         plan = Plan(backend.device, backend.device, "triton", 2**16, 1, copy_room=room)
         rows = LocalRows.of_block(plan, Block(backend.array(X)))
-        fits.append(backend.host(lloyd(rows, Objective(EUCLIDEAN), start, 3, 0).partition.centers))
+        partition = lloyd(rows, Objective(EUCLIDEAN), start, 3, 0).partition
+        fits.append(backend.host(partition.centers))
+        (labels,) = partition.labels
+        assert room or getattr(labels, "_array", labels).base is None  # No padding is held.
         # Once; or in three slices for each of the four assignments.
         assert launches.count("round_rows") == (1 if room else 12)
     assert_array_equal(*fits)

@@ -41,7 +41,12 @@ def assign_rows(
     if before is None or step is None or not step.serves(plan, block, before.labels):
         step = _Step(plan, block, metric, values, None if before is None else before.labels)
     changes = step.run(plan, values, cuda.contiguous(centers.movement), anchors)
-    return Assignment(step.labels, step if step.is_kept else None), changes
+    if step.is_kept:
+        return Assignment(step.labels, step), changes
+    # The step's labels are padded, which would outweigh those of a short block.
+    labels = empty(plan, step.labels.shape, plan.xp.int32)
+    cuda.copy(step.labels, labels)
+    return Assignment(labels), changes
 
 
 class _Step:
