@@ -25,13 +25,6 @@ def twins_of(kernels: str) -> Twins:
     return twins
 
 
-@cache
-def twins_for_missing(kernels: str) -> Twins:
-    """Those twins that leave out missing cells: the registry's `TAKE_MISSING`."""
-    able = getattr(import_module(f"kmeans_xp._kernels.{kernels}.twins"), "TAKE_MISSING", ())
-    return {each: twins_of(kernels)[each] for each in able}
-
-
 def primitive(portable: Callable[Concatenate[Plan, P], R]) -> Callable[Concatenate[Plan, P], R]:
     """Mark a portable definition, which runs unless the plan's kernels register a twin for it.
 
@@ -65,7 +58,7 @@ def _registry(kernels: str, arguments: tuple[Any, ...]) -> Twins:
         if isinstance(argument, OfSparseRows):
             return twins_of("numba.sparse")
         if kernels != "numba" and getattr(argument, "missing", False):
-            return twins_for_missing(kernels)
+            return {}  # Only Numba's twins leave out missing cells.
     return twins_of(kernels)
 
 

@@ -12,6 +12,7 @@ from kmeans_xp._kernels.triton.tiles import listing, reserve, whole_tiles
 from kmeans_xp._runtime import cuda
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
+from kmeans_xp._runtime.memory import batches, how_many
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 
@@ -114,11 +115,10 @@ def _label_afresh(plan: Plan, values: Array, metric: Metric, centers: Array, lab
         label_directly(plan, values, metric, centers, labels, screened=not metric.squared)
     else:
         still = zeros(plan, n_clusters, plan.xp.float64)
-        step = max(1, plan.budget // 4 // bytes_per_row(n_features))
-        for rows in (slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step)):
-            Screen(plan, values[rows, :], metric, centers, labels[rows], False).label(
-                centers, still
-            )
+        for rows in batches(n_rows, how_many(plan.budget // 4, bytes_per_row(n_features))):
+            screen = Screen(plan, values[rows, :], metric, centers, labels[rows], reused=False)
+            screen.label(centers, still)
+            del screen  # Before the next one's halves are allocated.
 
 
 @jit

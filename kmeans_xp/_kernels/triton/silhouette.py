@@ -11,6 +11,7 @@ from kmeans_xp._kernels.triton.launch import Launch, Options, jit, n_tiles, zero
 from kmeans_xp._kernels.triton.points import POINTS_PADDING, lay_out
 from kmeans_xp._runtime import cuda
 from kmeans_xp._runtime.arrays import Array
+from kmeans_xp._runtime.memory import floats, how_many
 from kmeans_xp._runtime.metric import EUCLIDEAN
 from kmeans_xp._runtime.plan import Plan
 
@@ -34,8 +35,8 @@ def euclidean_sums(
 
     tile = 256 if values.dtype == xp.float64 else 512  # What the registers hold.
     n_target_tiles = n_tiles(n_targets, tile)
-    affordable = plan.budget // (64 * n_groups * n_targets)
-    n_stretches = max(1, min(n_tiles(_PROGRAMS, n_target_tiles), affordable))
+    affordable = how_many(plan.budget // 8, floats(n_groups * n_targets))
+    n_stretches = min(n_tiles(_PROGRAMS, n_target_tiles), affordable)
     stretch = n_tiles(n_rows, n_stretches * POINTS_PADDING) * POINTS_PADDING
     sums = zeros(plan, (n_tiles(n_rows, stretch), n_groups, n_targets), xp.float64)
     Launch(
