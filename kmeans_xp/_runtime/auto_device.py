@@ -6,10 +6,10 @@ from kmeans_xp._runtime.threads import default_thread_count
 
 FIT_PASSES = 16
 """A default fit takes a CPU about as long as this many passes that label every row."""
-# A default fit of 4M x 16 with k = 64 took 1.6 s on two cores, and 0.47 s on sixteen.
+# In release 0.2.0, a default fit of 4M x 16 with k = 64 took 1.6 s on 2 cores and 0.47 s on 16.
 _SECONDS_PER_WORK, _THREAD_EXPONENT = 2.5e-11, 0.6
-# Importing CuPy and Triton, starting CUDA and loading cached kernels. It is counted even where
-# that has been done, so that the same call always runs on the same device.
+# An estimate for importing CuPy and Triton, starting CUDA and loading kernels. It is counted even
+# where that has been done, so that the same call always runs on the same device.
 _START_SECONDS = 3
 _UPLOADED_CELLS_PER_SECOND = 3e9  # In float64, over PCIe 4.
 
