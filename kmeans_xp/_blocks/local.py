@@ -125,6 +125,12 @@ class LocalRows(Rows):
             weights = device.put(ArrayDevice.of(weights).take_rows(weights, indices), device.wide)
         return Block(values, weights)
 
+    def whole(self) -> Block:
+        if len(self.edges) > 2:
+            return super().whole()
+        blocks: list[Block] = self.map(lambda plan, block: block)
+        return blocks[0]
+
     def _is_whole_view(self, indices: HostArray) -> bool:
         """Whether `indices` ask for all of a table that is one block, and too large to copy."""
         is_one_view = len(self.edges) == 2 and self._all_held and not self._fits

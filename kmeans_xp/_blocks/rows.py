@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
 from kmeans_xp._blocks.checks import Findings
 from kmeans_xp._runtime.arrays import Array, HostArray
 from kmeans_xp._runtime.block import Block
@@ -81,6 +83,10 @@ class Rows(ABC):
     @abstractmethod
     def take(self, indices: HostArray) -> Block:
         """A few rows and their weights, in the order asked."""
+
+    def whole(self) -> Block:
+        """The table as one block, which is not copied if it is one already."""
+        return self.take(np.arange(self.n_rows))
 
     @abstractmethod
     def pick(self, kept: PerBlock[Any], indices: HostArray) -> Array:

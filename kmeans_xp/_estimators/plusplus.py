@@ -6,7 +6,8 @@ from kmeans_xp._arguments import Seed, as_generator, check_integer
 from kmeans_xp._estimators.training import open_training
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.metric import EUCLIDEAN, find_metric
-from kmeans_xp._solver.init.seeding import centers_at, plusplus
+from kmeans_xp._solver.init.plusplus import plusplus
+from kmeans_xp._solver.init.seeding import centers_at
 
 
 def kmeans_plusplus(
@@ -35,6 +36,8 @@ def kmeans_plusplus(
         What the rows are drawn from. None follows `numpy.random.seed`.
     n_local_trials : int, default=None
         Candidates tried for each centre: 2 + log(n_clusters) by default, 1 for plain k-means++.
+        On a large table, they are drawn and judged within a sample by cost, and the default is
+        two more.
     metric : {"euclidean", "manhattan", "cosine"}, default="euclidean"
         The cost in proportion to which rows are drawn.
 

@@ -14,6 +14,7 @@ from kmeans_xp._io.table import Table
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._solver.centers import Objective
 from kmeans_xp._solver.init import seeding
+from kmeans_xp._solver.init.plusplus import plusplus
 from kmeans_xp._solver.init.search import searched_start
 from kmeans_xp._solver.partition import Partition
 from kmeans_xp.exceptions import warn_caller
@@ -58,7 +59,7 @@ def draw_start(
     elif init == "auto":
         return searched_start(rows, objective, n_clusters, random)
     elif init == "k-means++":
-        return seeding.centers_at(rows, metric, seeding.plusplus(rows, metric, n_clusters, random))
+        return seeding.centers_at(rows, metric, plusplus(rows, metric, n_clusters, random))
     elif init == "random":
         return seeding.random_rows(rows, metric, n_clusters, random)
     else:

@@ -23,9 +23,8 @@ _PATTERN = 2**14
 
 
 class Sampler:
-    def __init__(self, rows: Rows, piece: int = PIECE, row_bytes: int = 0) -> None:
-        """`row_bytes` is what it takes to work out a row's mass, if that is not kept."""
-        self._rows, self.piece, self._row_bytes = rows, piece, row_bytes
+    def __init__(self, rows: Rows, piece: int = PIECE) -> None:
+        self._rows, self.piece = rows, piece
 
     @cached_property
     def _edges(self) -> HostArray:
@@ -44,7 +43,7 @@ class Sampler:
         pieces = running[:-1].searchsorted(targets, side="right")
         within = 1 - (running[pieces] - targets) / piece_masses[pieces]
         # The pieces are fetched in batches, to bound the memory that they take.
-        each = self.piece * (floats(32) + self._row_bytes)
+        each = floats(self.piece, copies=32)
         parts = batches(len(pieces), how_many(self._rows.plan.budget, each))
         return np.concatenate([self._within(pieces[p], within[p], masses_of) for p in parts])
 
@@ -72,6 +71,12 @@ class Sampler:
         if not rows.weighted:
             return np.minimum((uniforms * rows.n_rows).astype(np.int64), rows.n_rows - 1)
         return self.draw_kept(*rows.update(partial(_weights, np.empty(0), self.piece)), uniforms)
+
+
+def first_past(running: HostArray, uniforms: HostArray) -> HostArray:
+    """Draws by mass, given the masses' running sum. No item without mass is drawn."""
+    targets = uniforms * (running[-1] * _BELOW_ONE)
+    return np.asarray(running[:-1].searchsorted(targets, side="right"))
 
 
 def piece_for(n_rows: int, n_draws: int) -> int:

@@ -209,6 +209,43 @@ def test_greedy_kmeans_plusplus_seeds_every_far_blob(backend):
     assert oracle.costs(X, centers).min(axis=1).max() < 100
 
 
+def textbook_plusplus(X, n_clusters, random):
+    """The cost at the seeds of greedy k-means++."""
+    closest = oracle.costs(X, X[random.integers(len(X), size=1)])[:, 0]
+    for _ in range(n_clusters - 1):
+        drawn = random.choice(len(X), 2 + int(np.log(n_clusters)), p=closest / closest.sum())
+        tried = np.minimum(oracle.costs(X, X[drawn]), closest[:, None])
+        closest = tried[:, tried.sum(axis=0).argmin()]
+    return closest.sum()
+
+
+def test_pooled_kmeans_plusplus_seeds_as_well_as_the_textbook():
+    random = np.random.default_rng(0)
+    X = random.standard_t(3, (6000, 2))
+    seeds = [kmeans_plusplus(X, 20, random_state=seed)[0] for seed in range(30)]
+    ours = [oracle.costs(X, centers).min(axis=1).sum() for centers in seeds]
+    assert np.mean(ours) < np.mean([textbook_plusplus(X, 20, random) for _ in seeds])
+
+
+def test_pooled_kmeans_plusplus_draws_by_cost():
+    # The third pick comes from the pool of the second, by the costs that the second has left.
+    places, sizes = np.array([0.0, 2.0, 3.0, -2.0]), [1, 1000, 1000, 1000]
+    X, weights = np.repeat(places, sizes)[:, None], np.repeat([1e12, 1, 1, 2], sizes)
+    options = {"sample_weight": weights, "n_local_trials": 1}
+    picks = np.array([kmeans_plusplus(X, 3, random_state=s, **options)[0] for s in range(400)])
+    third = picks[picks[:, 1, 0] == -2, 2, 0]
+    assert len(third) / 400 == pytest.approx(8 / 21, abs=0.07)
+    assert np.mean(third == 3) == pytest.approx(9 / 13, abs=0.1)
+
+
+def test_pooled_kmeans_plusplus_finds_groups_at_every_scale(backend):
+    places = np.array([0, 1, 30, 1e3, 3e4], np.float32)
+    X = np.repeat(places, [5000, 3, 2, 1, 1])[:, None]
+    centers, indices = map(backend.host, kmeans_plusplus(backend.array(X), 7, random_state=0))
+    assert_array_equal(np.sort(centers[:5, 0]), places)
+    assert len(set(indices.tolist())) == 7
+
+
 def test_verbose_shows_a_progress_bar(capsys):
     KMeans(2, verbose=1, random_state=0).fit(oracle.blobs(50, 2, 2))
     shown = capsys.readouterr()

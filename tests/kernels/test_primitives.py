@@ -16,7 +16,13 @@ from kmeans_xp._kernels.portable.assignment import (
     exact_labels,
     nearest,
 )
-from kmeans_xp._kernels.portable.distances import PIECE, distances, trial_costs, two_nearest
+from kmeans_xp._kernels.portable.distances import (
+    PIECE,
+    distances,
+    piece_sums,
+    trial_costs,
+    two_nearest,
+)
 from kmeans_xp._kernels.portable.magnitude import largest_magnitude
 from kmeans_xp._kernels.portable.sums import ClusterStats, cluster_stats, label_sums, own_costs
 from kmeans_xp._kernels.portable.update import Momentum, RunningStats, update_centers
@@ -280,6 +286,14 @@ def test_kernels_read_nothing_outside_the_table(dtype, order, n_features):
             model = KMeans(5, init="k-means++", random_state=0).fit(X)
             assert_array_equal(model.transform(X).argmin(axis=1), model.predict(X))
             assert model.score(X) == pytest.approx(-oracle.inertia(X, model.cluster_centers_))
+
+
+@pytest.mark.parametrize("shape", [(5,), (64,), (3, 69)])
+def test_piece_sums(plan, shape):
+    masses = np.random.default_rng(0).random(shape, np.float32)
+    expected = np.add.reduceat(masses, range(0, shape[-1], 8), axis=-1, dtype=float)
+    found = to_host(piece_sums(plan, plan.device.put(masses), 8))
+    assert_allclose(found, expected, rtol=1e-12 if plan.device.wide_name == "float64" else 1e-5)
 
 
 def test_label_sums(plan):

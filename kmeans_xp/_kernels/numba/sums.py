@@ -30,6 +30,7 @@ from kmeans_xp._kernels.numba.scalars import at, pointer, row_of
 from kmeans_xp._kernels.numba.spin_pool import enter_kernel
 from kmeans_xp._kernels.numba.tiles import layout
 from kmeans_xp._kernels.portable.assignment import Changes
+from kmeans_xp._kernels.portable.distances import PIECE
 from kmeans_xp._kernels.portable.sums import ClusterStats
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.block import Block
@@ -99,6 +100,17 @@ def move_rows(
 
 def label_sums(plan: Plan, masses: HostArray, labels: HostArray, n_clusters: int) -> HostArray:
     return np.bincount(labels, masses, n_clusters)
+
+
+def piece_sums(plan: Plan, masses: HostArray, piece: int = PIECE) -> HostArray:
+    """On short pieces, `einsum` is several times as quick as `sum`."""
+    *leading, length = masses.shape
+    whole = length - length % piece
+    pieces = masses[..., :whole].reshape(*leading, whole // piece, piece)
+    sums: HostArray = np.einsum("...i->...", pieces, dtype=np.float64)
+    if whole == length:
+        return sums
+    return np.concatenate([sums, masses[..., whole:].sum(-1, np.float64, keepdims=True)], axis=-1)
 
 
 def own_costs(

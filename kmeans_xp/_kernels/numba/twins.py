@@ -20,7 +20,7 @@ from kmeans_xp._kernels.portable.assignment import (
     nearest,
 )
 from kmeans_xp._kernels.portable.distances import distances as all_distances
-from kmeans_xp._kernels.portable.distances import trial_costs, two_nearest
+from kmeans_xp._kernels.portable.distances import piece_sums, trial_costs, two_nearest
 from kmeans_xp._kernels.portable.magnitude import largest_magnitude
 from kmeans_xp._kernels.portable.medians import cell_quantiles, tally
 from kmeans_xp._kernels.portable.silhouette import euclidean_sums, manhattan_sums
@@ -64,6 +64,7 @@ _BARE: Twins = {
     manhattan_sums: silhouette.manhattan_sums,
     cluster_stats: sums.cluster_stats,
     label_sums: sums.label_sums,
+    piece_sums: sums.piece_sums,
     own_costs: sums.own_costs,
 }
 TWINS: Twins = {primitive: or_portable(primitive, twin) for primitive, twin in _BARE.items()}

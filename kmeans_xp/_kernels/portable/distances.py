@@ -70,7 +70,7 @@ def two_nearest(
 def trial_costs(
     plan: Plan, block: Block, metric: Metric, points: Array, closest: Array | None
 ) -> tuple[Array, Array]:
-    """One pass of k-means++: accept `points[0]` as a centre, and try each of `points`.
+    """A step of k-means++: accept `points[0]` as a centre, and try each of `points`.
 
     `closest` holds each row's cost at its nearest centre so far, and may be overwritten.
     Returns its new value, and the weighted cost of each piece were each point a centre too.
@@ -96,6 +96,7 @@ def trial_costs(
     return xp.concat(updated), xp.concat(sums, axis=1)
 
 
+@primitive
 def piece_sums(plan: Plan, masses: Array, piece: int = PIECE) -> Array:
     """Wide sums over each piece of the last axis."""
     xp, wide = plan.xp, plan.device.wide

@@ -22,7 +22,7 @@ from kmeans_xp._solver.init.split import Splits, try_splits
 from kmeans_xp._solver.init.tuning import CostModel
 from kmeans_xp._solver.lloyd import Run, lloyd
 from kmeans_xp._solver.partition import Partition
-from kmeans_xp._solver.sampling import spread_rows
+from kmeans_xp._solver.sampling import first_past, spread_rows
 
 
 def lloyd_with_momentum(
@@ -134,8 +134,7 @@ class Breather:
 
     def _draw_seeds(self, masses: HostArray, count: int) -> Array:
         """Centres on up to `count` different rows, drawn by mass."""
-        running, device = masses.cumsum(), self._plan.device
-        drawn = running[:-1].searchsorted(self._random.random(count) * running[-1], side="right")
+        device, drawn = self._plan.device, first_past(masses.cumsum(), self._random.random(count))
         return self._metric.as_centers(device, self._block.take(device, np.unique(drawn)).values)
 
     def merged(self, clusters: Clusters, n_clusters: int) -> Clusters:

@@ -16,7 +16,6 @@ from kmeans_xp._solver.init.breathing import (
     Breather,
     Optimum,
     centers_of,
-    is_one_block,
     last_centers,
     lloyd_with_momentum,
 )
@@ -99,13 +98,13 @@ def first_optimum(
     rows, n_clusters, plan = model.rows, model.n_clusters, model.rows.plan
     seeding_size = min(size, model.seeding_size())
     if seeding_size == rows.n_rows:
-        breather = Breather(plan, _all_of(rows), objective, random, rows)
+        breather = Breather(plan, rows.whole(), objective, random, rows)
         return FirstOptimum(breather, breather.repaired(breather.seed(n_clusters)), None)
     coreset = CoresetSampler(rows, objective.metric, seeding_size, random)
     breather = Breather(plan, coreset.sample(), objective, random)
     seeds = breather.seed(n_clusters)
     if size == rows.n_rows:
-        breather = breather.on(_all_of(rows), rows)
+        breather = breather.on(rows.whole(), rows)
         return FirstOptimum(breather, breather.repaired(seeds), None)
     least_weight = tuning.LEAST_SUPPORT * seeds.weights.sum() / seeding_size
     trusted = seeds.centers[seeds.weights >= min(least_weight, seeds.weights.max())]
@@ -119,14 +118,6 @@ def first_optimum(
             break
         seeds, trusted = optimum.clusters, optimum.clusters.centers
     return FirstOptimum(breather, optimum, coreset)
-
-
-def _all_of(rows: Rows) -> Block:
-    """The table as one block, which is not copied if it is one already."""
-    if is_one_block(rows):
-        blocks: list[Block] = rows.map(lambda plan, block: block)
-        return blocks[0]
-    return rows.take(np.arange(rows.n_rows))
 
 
 def finish(
@@ -152,7 +143,7 @@ def _cut_column(
     rows, metric, size = model.rows, objective.metric, model.affordable_size()
     centers = np.sort(optimum.clusters.centers[:, 0])
     if objective.descends and not metric.unit and optimum.cost > 0:
-        block = draw(size) if draw and rows.n_rows > size else _all_of(rows)
+        block = draw(size) if draw and rows.n_rows > size else rows.whole()
         column = wide_on_host(metric.as_centers(rows.plan.device, block.values))[:, 0]
         weights = None if block.weights is None else wide_on_host(block.weights)
         centers = best_intervals(column, weights, metric, centers, optimum.cost)

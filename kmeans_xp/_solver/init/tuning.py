@@ -112,6 +112,15 @@ SAMPLE_STEPS, EFFORT_STEPS = 95, 16
 GPU_EFFORT, GPU_EFFORT_STEPS = 9000, 5
 """On a GPU, where a move costs fifteen steps, only this and these many steps on all rows."""
 
+# k-means++
+
+LEAST_POOL, POOL_PER_CENTER = 1024, 32
+"""The rows on which candidates are judged. The seeds cost at most 1% more than if all were."""
+POOL_TRIALS = 2
+"""These many more candidates win that back, and are cheap on a pool."""
+POOL_SHARE = 0.1
+"""A pool serves until this share of its cost is left. After that, too few of its rows count."""
+
 # One column
 
 CUT_CANDIDATES = 48
@@ -206,6 +215,10 @@ class CostModel:
         row = self._row + self.speeds.host_row / 20 * self.on_gpu
         free = min(FREE_STEPS * self.speeds.step / row, AMPLE_TO_RANK * self.n_clusters)
         return self._or_all(int(max(2 * LEAST_SAMPLE, per_center * self.n_clusters, free)))
+
+    def pool_size(self) -> int:
+        """The rows among which k-means++ picks between two passes."""
+        return self._or_all(max(LEAST_POOL, POOL_PER_CENTER * self.n_clusters))
 
     def largest_size(self) -> int:
         """The sample on which a step, with its share of the draw, costs a quarter of one on all."""
