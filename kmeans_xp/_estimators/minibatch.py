@@ -213,7 +213,7 @@ class MiniBatchKMeans(Model):
             warn_of_blank_rows(seen.n_blank, seen.table, seen.metric)
             training, plan = Training(seen.table, seen.rows, space, seen.n_blank), seen.rows.plan
             put, wide = plan.device.put, plan.device.wide
-            means = put(training.to_points(centers), wide) + put(self._remainders, wide)
+            means = training.to_points(centers) + put(self._remainders, wide)
             running = Running(means, put(self.cluster_weights_, wide), self.n_steps_)
             single = ArrayDevice.of(centers).float_name(centers) == "float32"
             return self._step(training, running, "float32" if single else plan.home.wide_name)
@@ -319,7 +319,7 @@ def _resumable(rows: Rows, space: Space, running: Running, dtype: str) -> dict[s
         "cluster_weights_": plan.home.put(running.weights),
         "n_steps_": running.n_steps,
         "_remainders": plan.home.put(
-            running.means - space.to_points(plan, centers, plan.device.wide)
+            running.means - space.to_points(plan, centers, None)
         ),
     }
 

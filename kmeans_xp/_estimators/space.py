@@ -95,7 +95,7 @@ class Space:
             return float(self.metric.objective(sum(rows.map(ruler.total_cost))))
 
     def to_points(self, plan: Plan, centers: Array, dtype: Any) -> Array:
-        """Centres in the table's units, as the primitives take them."""
+        """Centres in the table's units, as the primitives take them. None keeps their type."""
         if self.scaling is None:
             return plan.device.put(centers, dtype)
         return self.scaling.apply(plan.device, centers)

@@ -8,8 +8,8 @@ from operator import add
 from typing import Literal, NamedTuple, TypeAlias
 
 from kmeans_xp._blocks.rows import PerBlock, Rows
-from kmeans_xp._kernels.portable.assignment import Assignment, Centers, assign_rows
-from kmeans_xp._kernels.portable.sums import own_costs
+from kmeans_xp._kernels.portable.assignment import Assignment, Centers, assign_rows, nearest, weighted_sum
+from kmeans_xp._kernels.portable.sums import label_sums, own_costs
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
@@ -54,10 +54,8 @@ class Batch:
         """The running means, with these rows added."""
         xp, metric = self.rows.plan.xp, self._metric
         means, weights, n_steps = self._running
-        sums, weights = self.stats.sums, weights + self.stats.weights
-        if metric.unit:
-            sums = sums + self.stats.weights[:, None] * (self._anchors - means)
-        means = means + sums / xp.where(weights > 0, weights, 1.0)[:, None]
+        weights = weights + self.stats.weights
+        means = self.stats.pooled_means(xp, means, weights, self._anchors)
         if metric.unit:
             # Where rows cancel out, every direction is as good as the one the centre has.
             least = float(xp.finfo(means.dtype).eps)
@@ -72,22 +70,29 @@ class Batch:
 
     def relabel(self, centers: Array) -> tuple[PerBlock[Array], Array, float]:
         """The labels, cluster sizes and inertia at centres near the old ones. Call it once."""
-        plan, metric = self.rows.plan, self._metric
-        task = partial(
-            _relabel, metric, self._centers.moved_to(plan, metric, centers), self._anchors
-        )
+        task = partial(_relabel, self._metric, self._centers, centers, self._anchors)
         labels, found = self.rows.update(task, self._assignments)
-        sizes = reduce(add, [change for change, _ in found], self.stats.sizes)
-        return labels, sizes, float(metric.objective(sum(cost for _, cost in found)))
+        sizes, costs = zip(*found, strict=True)
+        return labels, reduce(add, sizes), float(self._metric.objective(sum(costs)))
 
 
 def _relabel(
-    metric: Metric, centers: Centers, anchors: Array, plan: Plan, block: Block, before: Assignment
+    metric: Metric,
+    earlier: Centers,
+    centers: Array,
+    anchors: Array,
+    plan: Plan,
+    block: Block,
+    before: Assignment,
 ) -> tuple[Array, tuple[Array, float]]:
-    (labels, _), changes = assign_rows(plan, block, metric, centers, anchors, before)
-    costs = own_costs(plan, block.values, metric, centers.values, labels)
-    cost = plan.xp.sum(costs) if block.weights is None else costs @ block.weights
-    return labels, (changes.stats.sizes, float(cost))
+    if before.bounds is None:  # Then no row can be skipped.
+        labels = nearest(plan, block.values, metric, centers)
+    else:
+        moved = earlier.moved_to(plan, metric, centers)
+        labels = assign_rows(plan, block, metric, moved, anchors, before)[0].labels
+    ones = plan.device.full(labels.shape[0], 1, plan.device.wide)
+    cost = weighted_sum(plan, block, own_costs(plan, block.values, metric, centers, labels))
+    return labels, (label_sums(plan, ones, labels, centers.shape[0]), cost)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ from kmeans_xp._runtime.metric import Metric
 
 # Clusters' worth of room after each part's totals, so that no two threads share a cache line.
 SPACING = 2
+# The size, weight and cost that follow the sums take a whole cache line, so that all stay aligned.
+TAIL = 8
 _MARGIN = np.zeros(DOUBLES)
 
 
@@ -46,11 +48,11 @@ def padded_width(n_features: int) -> int:
 
 @inlined
 def totals_width(n_features: int, missing: bool) -> int:
-    """The length of a cluster's totals in a kernel: padding, its sums and three more.
+    """The length of a cluster's totals in a kernel: padding, its sums and the `TAIL`.
 
     If cells are `missing`, the weight of each column comes first, with padding of its own.
     """
-    return padded_width(n_features) * (2 if missing else 1) + 3
+    return padded_width(n_features) * (2 if missing else 1) + TAIL
 
 
 @inlined
@@ -134,7 +136,7 @@ def add_row(
 ) -> None:
     """Add a row to its cluster's totals, or with a sign of -1 take it out."""
     anchor = at(anchors, cluster * n_features)
-    total = at(totals, (cluster + 1) * totals_width(n_features, missing) - 3 - n_features)
+    total = at(totals, (cluster + 1) * totals_width(n_features, missing) - TAIL - n_features)
     weight *= sign
     costs, weights, column = splat(total, 0), splat(total, weight), -(-n_features & (DOUBLES - 1))
     while column < n_features:

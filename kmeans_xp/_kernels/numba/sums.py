@@ -9,6 +9,7 @@ from kmeans_xp._kernels.numba.arguments import Doubles, Int, Int32s, Int64s, Rea
 from kmeans_xp._kernels.numba.compiler import Kernel, compiled
 from kmeans_xp._kernels.numba.launch import (
     NO_WEIGHTS,
+    aligned_zeros,
     own_tile,
     part_length,
     run,
@@ -17,6 +18,7 @@ from kmeans_xp._kernels.numba.launch import (
 )
 from kmeans_xp._kernels.numba.one_row import (
     SPACING,
+    TAIL,
     add_row,
     embedded,
     in_line,
@@ -77,7 +79,7 @@ def move_rows(
     Each cluster takes its rows in order, so how they are shared out changes no bit.
     """
     values, n_clusters, moved = block.values, len(anchors), np.flatnonzero(old != new)
-    totals = np.zeros((1, n_clusters + SPACING, totals_width(values.shape[1], False)))
+    totals = aligned_zeros((1, n_clusters + SPACING, totals_width(values.shape[1], False)))
     moves = _Moves(moved, old[moved], new[moved])
     part_clusters = -(-n_clusters // (4 * plan.n_threads))
     spare = np.empty((plan.n_threads, values.shape[1]), values.dtype)
@@ -128,7 +130,7 @@ def totals_per_part(
 ) -> tuple[int, HostArray]:
     """Parts long enough to outweigh the table of totals that each fills, and those tables."""
     part_rows, shape = _split(plan.budget, values.shape, n_clusters, missing)
-    return part_rows, np.zeros(shape)
+    return part_rows, aligned_zeros(shape)
 
 
 @lru_cache(maxsize=32)
@@ -147,7 +149,7 @@ def _split(
 def join_totals(part_totals: HostArray, block: Block, missing: bool) -> ClusterStats:
     totals, n_features = sum_parts(part_totals)[:-SPACING], block.values.shape[1]
     observed = totals[:, : padded_width(n_features)][:, -n_features:] if missing else None
-    return ClusterStats(totals[:, -n_features - 3 :], observed)
+    return ClusterStats(totals[:, -n_features - TAIL : 3 - TAIL], observed)
 
 
 def sum_parts(totals: HostArray) -> HostArray:

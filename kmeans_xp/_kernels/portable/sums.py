@@ -59,6 +59,13 @@ class ClusterStats:
         weights = self.column_weights
         return self.sums / xp.where(weights > 0, weights, 1.0)
 
+    def pooled_means(self, xp: Any, means: Array, weights: Array, anchors: Array) -> Array:
+        """The means of these rows and of earlier ones at `means`, which together have `weights`."""
+        sums = self.sums
+        if anchors is not means:
+            sums = sums + self.weights[:, None] * (anchors - means)
+        return means + sums / xp.where(weights > 0, weights, 1.0)[:, None]
+
     def __add__(self, other: "ClusterStats") -> "ClusterStats":
         observed = None if self.observed is None else self.observed + other.observed
         return ClusterStats(self.table + other.table, observed)

@@ -14,7 +14,9 @@ from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._runtime.sparse import SparseValues
 
 # Fetching scattered columns of the points takes this many times as long as copying adjacent ones.
-_GATHER_COST = 4
+_GATHER_COST = 2
+# Rows that store more values than this for each column are likely to use most of the columns.
+_MOST_REPEATS = 4
 
 
 class LongSums(NamedTuple):
@@ -31,11 +33,14 @@ class Points:
         self, plan: Plan, metric: Metric, values: HostArray, squares: HostArray | None = None
     ) -> None:
         self._plan, self._metric, self.values = plan, metric, values
+        self._n_gathered = 0
         if squares is not None:
             self.raw_squares = squares
 
     @cached_property
     def raw_squares(self) -> HostArray:
+        if self._plan.kernels and self._plan.may_compile and self.values.flags.c_contiguous:
+            return self.long_squares.high  # A kernel is quicker, even with twice the digits.
         return np.asarray(np.einsum("ij,ij->i", self.values, self.values, dtype=np.float64))
 
     @cached_property
@@ -60,19 +65,34 @@ class Points:
         return in_rows(self._plan, self.values.T)
 
     def facing(self, rows: SparseValues) -> tuple[SparseValues, HostArray]:
-        """`rows` and `by_column`; or, for a few rows, both cut down to the columns in use."""
-        used = rows.columns[rows.stored]
+        """`rows` and `by_column`; or, while that is quicker, both cut down to the columns in use."""
+        stored = rows.columns[rows.stored]
         is_ready = "by_column" in vars(self) or self.values.flags.f_contiguous
-        if is_ready or _GATHER_COST * len(used) > rows.n_features:
+        if is_ready or len(stored) > _MOST_REPEATS * rows.n_features:
             return rows, self.by_column
-        renumbered = rows.with_columns(np.arange(len(used), dtype=np.int32), len(used))
-        return renumbered, np.ascontiguousarray(self.values.T[used])
+        used, places = _distinct(stored, rows.n_features)
+        self._n_gathered += len(used)
+        if _GATHER_COST * self._n_gathered > rows.n_features:
+            return rows, self.by_column
+        gathered = self.values.take(used, axis=1)
+        return rows.with_columns(places, len(used)), in_rows(self._plan, gathered.T)
 
     @cached_property
     def stored(self) -> tuple[HostArray, HostArray, HostArray]:
         """The point, column and float64 value of each cell that is not 0, in order."""
         cells = np.divmod(np.flatnonzero(self.values != 0), self.values.shape[1])
         return *cells, self.values[cells].astype(np.float64)
+
+
+def _distinct(columns: HostArray, n_features: int) -> tuple[HostArray, HostArray]:
+    """Columns to fetch, and the place among them of each of `columns`. A few are left to repeat."""
+    if 16 * len(columns) < n_features:
+        return columns, np.arange(len(columns), dtype=np.int32)
+    is_used, places = np.zeros(n_features, bool), np.empty(n_features, np.int32)
+    is_used[columns] = True
+    used = np.flatnonzero(is_used)
+    places[used] = np.arange(len(used))
+    return used, places.take(columns)
 
 
 def scales_for(metric: Metric, squares: HostArray) -> HostArray:

@@ -72,17 +72,42 @@ class MovedStats(LateStats):
     """The centres that caused the moves, if they are at hand."""
 
     @cached_property
+    def sizes(self) -> HostArray:
+        return self._by_cluster(self.moves.signs)
+
+    @cached_property
+    def weights(self) -> HostArray:
+        return self._by_cluster(self.moves.shares)
+
+    @cached_property
+    def costs(self) -> HostArray:
+        rows, clusters, _, shares = self.moves
+        if len(rows) == 0:
+            return self.weights
+        anchors = Points(self.plan, EUCLIDEAN, self.anchors)  # They count as they stand.
+        costs = direct_costs(self.plan, self.values, self.metric, anchors, rows, clusters)
+        return self._by_cluster(shares * costs)
+
+    @cached_property
     def dense(self) -> ClusterStats:
-        plan, values, metric, moves = self.plan, self.values, self.metric, self.moves
-        n_clusters, n_features = self.anchors.shape
-        table = np.zeros((n_clusters, n_features + 3))
-        if len(moves.rows):
-            anchors = Points(plan, EUCLIDEAN, self.anchors)  # They count as they stand.
-            costs = direct_costs(plan, values, metric, anchors, moves.rows, moves.clusters)
-            for column, terms in enumerate((moves.signs, moves.shares, moves.shares * costs), -3):
-                table[:, column] = np.bincount(moves.clusters, terms, n_clusters)
-            sum_offsets(plan, values, metric, self.anchors, moves, table)
+        table = np.zeros((len(self.anchors), self.values.n_features + 3))
+        if len(self.moves.rows):
+            table[:, -3:] = np.transpose([self.sizes, self.weights, self.costs])
+            sum_offsets(self.plan, self.values, self.metric, self.anchors, self.moves, table)
         return ClusterStats(table)
+
+    def pooled_means(self, xp: Any, means: HostArray, weights: HostArray, _: object) -> HostArray:
+        """The earlier means shrink, in one pass, and the stored values are added to them."""
+        rows, clusters, _, shares = self.moves
+        divisors, values = np.where(weights > 0, weights, 1.0), self.values.take(rows)
+        pooled: HostArray = np.multiply(means, (1 - self.weights / divisors)[:, None], order="C")
+        pulls = shares * scales_for(self.metric, values.squares) / divisors[clusters]
+        owners, starts = values.owners(), clusters.astype(np.int64) * values.n_features
+        np.add.at(pooled.ravel(), starts[owners] + values.columns, pulls[owners] * values.data)
+        return pooled
+
+    def _by_cluster(self, terms: HostArray) -> HostArray:
+        return np.bincount(self.moves.clusters, terms, len(self.anchors))
 
 
 class SparseChanges(Changes, OfSparseRows):

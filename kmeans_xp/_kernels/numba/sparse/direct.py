@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmeans_xp._kernels.numba import simd
 from kmeans_xp._kernels.numba.arguments import (
     Doubles,
     DoubleTable,
@@ -11,9 +12,10 @@ from kmeans_xp._kernels.numba.arguments import (
     Int64s,
     Table,
 )
-from kmeans_xp._kernels.numba.compiler import Kernel, compiled, inlined
+from kmeans_xp._kernels.numba.compiler import Kernel, Pointer, compiled, inlined
 from kmeans_xp._kernels.numba.launch import run_parts, take_part
-from kmeans_xp._kernels.numba.scalars import at, lesser, pointer, row_of
+from kmeans_xp._kernels.numba.llvm import DOUBLES
+from kmeans_xp._kernels.numba.scalars import at, lesser, pointer, row_of, scratch
 from kmeans_xp._kernels.numba.sparse.rows import (
     VALUE_WORK,
     Compressed,
@@ -30,7 +32,7 @@ from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._runtime.sparse import SparseValues
 
-# Points are summed side by side over this many columns, which stay in cache in either layout.
+# Points that lie by column are summed side by side over this many, which stay in cache.
 _STRIP = 256
 
 
@@ -46,19 +48,42 @@ def sum_squares(plan: Plan, points: HostArray) -> LongSums:
     high, low = np.zeros((2, len(points)))
     part_points = max(8, len(points) // 16 * 8)
     kernel = compiled(_build_squares, points.dtype)
-    run_parts(plan, kernel, len(points), part_points, 32 * points.shape[1], points, high, low)
+    run_parts(plan, kernel, len(points), part_points, 8 * points.shape[1], points, high, low)
     total = high + low
     return LongSums(total, low - (total - high))
+
+
+@inlined
+def _squares_in_line(values: Pointer, count: int, lanes: Pointer) -> tuple[float, float]:
+    """`_add_long` in every lane of a vector, and then across the lanes."""
+    highs = lows = simd.splat(lanes, 0)
+    for first in range(0, count, DOUBLES):
+        cells = simd.load_doubles(at(values, first), 0, lesser(count - first, DOUBLES))
+        terms = simd.multiply(cells, cells)
+        totals = simd.add(highs, terms)
+        added = simd.subtract(totals, highs)
+        lost = simd.subtract(highs, simd.subtract(totals, added))
+        highs, lows = totals, simd.add(lows, simd.add(lost, simd.subtract(terms, added)))
+    simd.store(lanes, highs)
+    high, low = 0.0, simd.sum_lanes(lows)
+    for lane in range(DOUBLES):
+        high, low = _add_long(high, low, lanes[lane])
+    return high, low
 
 
 def _build_squares() -> Kernel:
     def squares(queue: Int64s, points: Table, highs: Doubles, lows: Doubles) -> None:
         enter_kernel(queue)
+        lanes = scratch(highs, DOUBLES)
         while True:
             part, start, stop = take_part(queue)
             if part < 0:
                 return
-            for first in range(0, points.shape[1], _STRIP):
+            in_line = points.strides[1] == points.itemsize
+            for point in range(start, stop if in_line else start):
+                sums = _squares_in_line(row_of(points, point), points.shape[1], lanes)
+                pointer(highs)[point], pointer(lows)[point] = sums
+            for first in range(0, 0 if in_line else points.shape[1], _STRIP):
                 for point in range(start, stop):
                     high, low = highs[point], lows[point]
                     for column in range(first, lesser(first + _STRIP, points.shape[1])):
