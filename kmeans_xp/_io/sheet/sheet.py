@@ -62,6 +62,8 @@ class Sheet:
         """Read every row. `kept` are the columns whose `cells` will be wanted."""
         verbatim = {*(column.position for column in kept), *self.source.vectors}
         self._last_texts: dict[int, Any] = {}
+        self._n_missing = np.zeros(len(self.columns), int)
+        self._batch_sums: list[HostArray] = []
         with closing(Workers(default_thread_count())) as workers:
             batches = (batch for batch in self.source.batches(verbatim) if batch.n_rows)
             shown = _with_progress(batches) if progress and sys.stderr.isatty() else batches
@@ -75,9 +77,7 @@ class Sheet:
         ]
         if self.source.may_end_in_totals:
             self._blank_totals()
-        gaps = filter(np.any, map(np.isnan, self._numbers))
-        n_missing = sum((mask.sum(axis=0) for mask in gaps), np.zeros(len(self.columns), int))
-        for column, count in zip(self.columns, n_missing.tolist(), strict=True):
+        for column, count in zip(self.columns, self._n_missing.tolist(), strict=True):
             column.n_numbers = self.n_rows - count
 
     def numbers(self, column: Column) -> HostArray:
@@ -128,12 +128,15 @@ class Sheet:
         """A batch for the spool: the kept cells, and all the numbers, column after column."""
         width = len(self.columns)
         dtype = np.float32 if len(self.source.single_precision) == width else np.float64
-        numbers = np.empty((batch.n_rows, width), dtype, order="F")
+        # Unlike NumPy's, Arrow's memory comes in large pages even for an array this small.
+        memory = pa.allocate_buffer(batch.n_rows * width * np.dtype(dtype).itemsize)
+        numbers = np.frombuffer(memory, dtype).reshape(width, -1).T
         if batch.numbers is None:
             self._parse(batch, numbers, workers)
         else:
             numbers[:] = batch.numbers
         self._blank_codes(numbers)
+        self._tally(numbers)
         self.n_rows += batch.n_rows
         flat = pa.FixedSizeListArray.from_arrays(numbers.ravel("F"), width)
         return pa.record_batch({"numbers": flat} | {str(j): batch.cells[j] for j in verbatim})
@@ -181,11 +184,24 @@ class Sheet:
         return lists
 
     def _blank_codes(self, numbers: HostArray) -> None:
-        """Put NaN for the user's codes for "missing", and for infinities, which count as text."""
+        """Put NaN for the user's codes for "missing"."""
         if self.options.na:
             words = pa.array(self.options.na, pa.string())
             codes = parse(words, decimal_mark(words)[0] or self.usual_decimal() or ".")[0]
             numbers[np.isin(numbers, np.append(codes, codes.astype(np.float32)))] = np.nan
+
+    def _tally(self, numbers: HostArray) -> None:
+        """Sum the columns and count their gaps. Infinities count as text, and become gaps."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = numbers.sum(axis=0)
+            if not np.isfinite(sums).all():
+                self._blank_infinities(numbers)
+                gaps = np.isnan(numbers)
+                self._n_missing += gaps.sum(axis=0)
+                sums = numbers.sum(axis=0, where=~gaps)
+        self._batch_sums.append(sums)
+
+    def _blank_infinities(self, numbers: HostArray) -> None:
         infinite = np.isinf(numbers)
         for j in np.flatnonzero(infinite.any(axis=0)):
             rows = np.flatnonzero(infinite[:, j])
@@ -199,9 +215,12 @@ class Sheet:
         row = next((row for row in tail if not np.isnan(last[row]).all()), tail[0])
         cells = {j: c[row : row + 1] for j, c in self._last_texts.items() if np.isnan(last[row, j])}
         words = {j: c[0].as_py() for j, c in cells.items() if not is_missing(c, self.options.na)[0]}
-        if not holds_totals(last[row], list(words.values()), [*blocks, last[:row]]):
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = sum(self._batch_sums[:-1], np.nansum(last[:row], axis=0))
+        if not holds_totals(last[row], list(words.values()), [*blocks, last[:row]], sums):
             return
         self.totals_row = self.n_rows - len(last) + row
+        self._n_missing += ~np.isnan(last[row])
         self._numbers[-1] = last.copy("F")
         self._numbers[-1][row] = np.nan
         for column in (self.columns[j] for j in words):

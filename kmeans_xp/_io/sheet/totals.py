@@ -14,13 +14,12 @@ _FEWEST_ROWS_WITHOUT_LABEL = 10
 _SMALL_COUNT = 20  # Whole numbers below this often add up by chance.
 
 
-def holds_totals(row: HostArray, texts: list[str], above: list[HostArray]) -> bool:
-    """Whether a row, with these numbers and text cells, sums up the blocks of rows `above`.
+def holds_totals(row: HostArray, texts: list[str], above: list[HostArray], sums: HostArray) -> bool:
+    """Whether a row, with these numbers and text cells, holds the `sums` of the blocks `above`.
 
     The less its text says so, the more its numbers must: "The Sum of All Fears" is a film.
     """
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = sum(map(_column_sums, above))
         matches = np.isclose(row, sums, rtol=_ROUNDING, atol=0)
     if not matches.any():
         return False
@@ -37,8 +36,3 @@ def holds_totals(row: HostArray, texts: list[str], above: list[HostArray]) -> bo
         return len(added) > 0
     is_long = n_above >= _FEWEST_ROWS_WITHOUT_LABEL
     return bool(is_long and n_telling >= 2 and 4 * n_matches >= 3 * n_numbers)
-
-
-def _column_sums(block: HostArray) -> HostArray:
-    sums: HostArray = block.sum(axis=0)  # Three times as quick as with a mask.
-    return np.sum(block, axis=0, where=block == block) if np.isnan(sums).any() else sums

@@ -249,6 +249,8 @@ def _valid(lines: bytes) -> bytes:
 
 
 def _without_cells(rows: ParsedRows) -> HostArray:
+    if any(cells.type != "string" and not cells.null_count for cells in rows.columns):
+        return np.zeros(len(rows.n_cells), bool)
     empty = np.ones(len(rows.n_cells), bool)
     for cells in sorted(rows.columns, key=lambda cells: cells.type == "string"):
         is_text = cells.type == "string"
