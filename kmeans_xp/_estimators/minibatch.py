@@ -318,9 +318,7 @@ def _resumable(rows: Rows, space: Space, running: Running, dtype: str) -> dict[s
         "cluster_centers_": centers,
         "cluster_weights_": plan.home.put(running.weights),
         "n_steps_": running.n_steps,
-        "_remainders": plan.home.put(
-            running.means - space.to_points(plan, centers, None)
-        ),
+        "_remainders": plan.home.put(running.means - space.to_points(plan, centers, None)),
     }
 
 

@@ -42,11 +42,12 @@ def frame_table(data: Any, name: str, widths: Mapping[Hashable, int] | None = No
         raise TypeError(f"{name} is a lazy frame. Collect it first.")
     if not isinstance(frame, nw.DataFrame):
         return None
-    nested = [j for j, kind in enumerate(frame.schema.values()) if kind.is_nested()]
+    schema = frame.collect_schema()
+    nested = [j for j, kind in enumerate(schema.values()) if kind.is_nested()]
+    if not nested:
+        return FrameTable(frame, name, schema)
     found = {j: _series_of_vectors(frame[:, j].to_native(), name) for j in nested}
-    return _joined(
-        frame.shape[1], found, lambda run: FrameTable(frame[:, run] if found else frame, name), name
-    )
+    return _joined(frame.shape[1], found, lambda run: FrameTable(frame[:, run], name), name)
 
 
 def vector_widths(frame: Any, name: str) -> dict[Hashable, int]:
@@ -130,8 +131,9 @@ def _polars_vectors(series: Any, name: str) -> Table | None:
 
 
 class FrameTable(Table):
-    def __init__(self, frame: Any, name: str) -> None:
-        schema = frame.collect_schema()
+    def __init__(self, frame: Any, name: str, schema: Any = None) -> None:
+        """Collecting the `schema` takes longer than labelling a row."""
+        schema = schema or frame.collect_schema()
         kinds = {type(kind) for kind in schema.values()}
         refused = tuple(kind for kind in kinds if not (kind.is_numeric() or kind is nw.Boolean))
         refuse_columns(name, {c: kind for c, kind in schema.items() if type(kind) in refused})

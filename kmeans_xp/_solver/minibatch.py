@@ -8,7 +8,13 @@ from operator import add
 from typing import Literal, NamedTuple, TypeAlias
 
 from kmeans_xp._blocks.rows import PerBlock, Rows
-from kmeans_xp._kernels.portable.assignment import Assignment, Centers, assign_rows, nearest, weighted_sum
+from kmeans_xp._kernels.portable.assignment import (
+    Assignment,
+    Centers,
+    assign_rows,
+    nearest,
+    weighted_sum,
+)
 from kmeans_xp._kernels.portable.sums import label_sums, own_costs
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block

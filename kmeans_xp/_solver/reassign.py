@@ -41,10 +41,11 @@ def reassign_starved(
     hosts = iter(np.argsort(-gains, stable=True).tolist())
     host = next(hosts)
     for cluster in cheapest.tolist():
-        neighbour, loss = _cheapest_merge(points, held, cluster)
+        weight = held[cluster]
+        neighbour, loss = _cheapest_merge(points, held, cluster) if weight else (cluster, 0.0)
         if loss >= gains[host]:
             break
-        if weight := held[cluster]:
+        if weight:
             held[neighbour] += weight
             points[neighbour] += (points[cluster] - points[neighbour]) * weight / held[neighbour]
         pair, sides = [host, cluster], [host, host + n_clusters]
@@ -66,8 +67,8 @@ def _try_splits(
 def _cheapest_merge(means: HostArray, weights: HostArray, cluster: int) -> tuple[int, float]:
     """The nearest other cluster, and what joining it would add to the cost."""
     offsets = means - means[cluster]
-    gaps = np.vecdot(offsets, offsets)
+    gaps = np.einsum("ij,ij->i", offsets, offsets)
     gaps[cluster] = math.inf
     neighbour = int(gaps.argmin())
     own, other = weights[[cluster, neighbour]]
-    return neighbour, own and gaps[neighbour] * own * (other / (own + other))
+    return neighbour, gaps[neighbour] * own * (other / (own + other))

@@ -1,12 +1,11 @@
 """The kernel that adds up Euclidean distances between pairs of rows.
 
 Distances are found a square at a time, by products about an origin amid the rows, which takes
-half the arithmetic of direct differences. A square in which that cancels too many digits goes on
-by direct differences. Rows come in *runs* that agree in every labelling, and distances are added
+half the arithmetic of direct differences. Where that cancels too many digits, as from a row to
+itself, direct differences are taken after all. Rows come in *runs* that agree in every labelling, and distances are added
 up in a register along a run, so further labellings cost next to nothing.
 """
 
-import math
 from typing import Any
 
 from llvmlite import ir
@@ -17,7 +16,7 @@ from kmeans_xp._kernels.numba.arguments import Doubles, Float, Int, Int32s, Int6
 from kmeans_xp._kernels.numba.compiler import Kernel, Pointer, inlined
 from kmeans_xp._kernels.numba.launch import own_tile, take_part
 from kmeans_xp._kernels.numba.llvm import VECTOR_BYTES, intrinsic
-from kmeans_xp._kernels.numba.scalars import at, lesser, pointer, rolled, scratch
+from kmeans_xp._kernels.numba.scalars import at, lesser, lowest_bit, pointer, rolled, scratch
 from kmeans_xp._kernels.numba.simd import add, lanes, load, splat, store
 from kmeans_xp._kernels.numba.spin_pool import enter_kernel
 from kmeans_xp._kernels.numba.tiles import PADDING, four_costs, gather, layout, list_rows
@@ -62,19 +61,26 @@ def _store_roots(found: Pointer, costs: Any) -> None:
 
 @inlined
 def _by_differences(
-    tile: Pointer, n_features: int, points: Pointer, first: int, stop: int, found: Pointer
+    tile: Pointer, n_features: int, points: Pointer, count: int, fours: int, found: Pointer
 ) -> None:
-    for point in range(first, stop, 4):
-        costs = four_costs(tile, n_features, points, point, stop, True, tile, 0)
-        _store_roots(at(found, (point - first) * _LINE), costs)
+    """From a tile to `count` points from `points` on: those fours whose bits are set."""
+    while fours:
+        point, fours = 4 * lowest_bit(fours), fours & (fours - 1)
+        costs = four_costs(tile, n_features, points, point, count, True, tile, 0)
+        _store_roots(at(found, point * _LINE), costs)
 
 
 @inlined
 def _by_products(
     tile: Pointer, n_features: int, points: Pointer, count: int, limit: float, found: Pointer
-) -> bool:
-    """From a tile of offsets to those from `points` on. Returns False if too much cancelled."""
-    width, norms, least = lanes(tile), load(tile), splat(tile, math.inf)
+) -> int:
+    """From a tile of offsets to those from `points` on.
+
+    Returns a bit for each four points, which is set if too much cancelled.
+    """
+    width, norms, cancelled = lanes(tile), load(tile), 0
+    # Only a point about as far from the origin as the row can cancel, so one norm will do.
+    least_costs = simd.multiply(norms, splat(tile, limit))
     for point in range(0, count, 4):
         lane = point & (width - 1)
         four = at(points, (point - lane) * (n_features + 1) + lane)
@@ -88,15 +94,10 @@ def _by_products(
             c1 = _less_product(c1, x, splat(tile, four[1]))
             c2 = _less_product(c2, x, splat(tile, four[2]))
             c3 = _less_product(c3, x, splat(tile, four[3]))
-        least = simd.minimum(least, simd.minimum(simd.minimum(c0, c1), simd.minimum(c2, c3)))
+        least = simd.minimum(simd.minimum(c0, c1), simd.minimum(c2, c3))
+        cancelled |= (simd.less_bits(least, least_costs) != 0) << (point >> 2)
         _store_roots(at(found, point * _LINE), (add(c0, c0), add(c1, c1), add(c2, c2), add(c3, c3)))
-    # Only a point about as far from the origin as the row can cancel, so one norm will do.
-    margins = scratch(tile, _SIDE)
-    store(margins, _less_product(least, norms, splat(tile, limit)))
-    holds = True
-    for lane in range(width):
-        holds &= margins[lane] >= 0
-    return holds
+    return cancelled
 
 
 @inlined
@@ -159,18 +160,19 @@ def build_pairs() -> Kernel:
                 bottom = lesser(top + _SIDE, stop)
                 list_rows(listed, top, bottom - top)
                 for left in range(top if mutual and top > begin else begin, end, _SIDE):
-                    right, holds = lesser(left + _SIDE, end), point_offsets.size > 0
+                    right, by_products = lesser(left + _SIDE, end), point_offsets.size > 0
+                    count, plain = right - left, at(pointer(points), left * n_features)
                     others = at(pointer(point_offsets), left * (n_features + 1))
+                    every_four = (1 << ((count + 3) >> 2)) - 1
                     for row in range(top, bottom, lanes(tile)):
-                        found = at(square, row - top)
-                        if holds:
+                        found, undone = at(square, row - top), every_four
+                        if by_products:
                             own = at(pointer(table_offsets), row * (n_features + 1))
-                            holds = _by_products(
-                                own, n_features, others, right - left, limit, found
-                            )
-                        if not holds:
+                            undone = _by_products(own, n_features, others, count, limit, found)
+                            by_products = undone != every_four
+                        if undone:
                             gather(rows, at(listed, row - top), tile, tile, n_features, False)
-                            _by_differences(tile, n_features, pointer(points), left, right, found)
+                            _by_differences(tile, n_features, plain, count, undone, found)
                         _add_runs(
                             found, _LINE, left, right, runs, at(pointer(sums), row * n_groups)
                         )

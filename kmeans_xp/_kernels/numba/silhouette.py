@@ -34,7 +34,13 @@ def euclidean_sums(
     kernel = compiled(build_pairs, values.dtype)
     width = VECTOR_BYTES // values.itemsize
     sums = np.zeros((-(-n_rows // width), n_groups, width))
-    fixed = points.ravel(), *_products(points, targets), groups.ravel(), groups.shape[1], n_groups
+    fixed = (
+        points.ravel(),
+        *_products(plan, points, targets),
+        groups.ravel(),
+        groups.shape[1],
+        n_groups,
+    )
 
     def measure(firsts: HostArray, length: int) -> None:
         arguments = *fixed, run_ends, firsts, length, int(targets is None), sums.ravel()
@@ -74,28 +80,35 @@ def _runs(groups: HostArray) -> tuple[HostArray, HostArray, HostArray]:
     return order, groups, np.repeat(ends, np.diff(ends, prepend=0))
 
 
-def _products(points: HostArray, targets: HostArray | None) -> tuple[HostArray, HostArray, float]:
+def _products(
+    plan: Plan, points: HostArray, targets: HostArray | None
+) -> tuple[HostArray, HostArray, float]:
     """The kernel's `table_offsets`, `point_offsets` and `limit`."""
     if points.shape[1] < _LEAST_FEATURES_FOR_PRODUCTS:
         return points[0, :0], points[0, :0], 0.0
-    origin = np.median(points[:: 1 + len(points) // 64], axis=0)
-    offsets = _offset_tiles(points, origin)
+    some = np.sort(points[:: 1 + len(points) // 32], axis=0)
+    origin = some[len(some) // 2]
+    offsets = _offset_tiles(plan, points, origin)
     # At most a fifth of the digits may cancel.
     limit = float(np.finfo(points.dtype).eps) ** 0.2
-    return offsets if targets is None else _offset_tiles(targets, origin), offsets, limit
+    return offsets if targets is None else _offset_tiles(plan, targets, origin), offsets, limit
 
 
-def _offset_tiles(values: HostArray, origin: HostArray) -> HostArray:
+def _offset_tiles(plan: Plan, values: HostArray, origin: HostArray) -> HostArray:
     n_rows, n_features = values.shape
     width = VECTOR_BYTES // values.itemsize
-    whole = n_rows // width
-    shape = -(-n_rows // width), n_features + 1, width
-    tiles = aligned_zeros(shape, values.dtype)
-    offsets = tiles[:, 1:].mT
-    offsets[:whole] = values[: whole * width].reshape(whole, width, n_features)
-    offsets[whole:] = values[np.minimum(whole * width + np.arange(width), n_rows - 1)]
-    offsets -= origin
-    tiles[:, 0] = np.einsum("ijk,ijk->ij", offsets, offsets) / 2
+    n_tiles = -(-n_rows // width)
+    tiles = aligned_zeros((n_tiles, n_features + 1, width), values.dtype)
+
+    def fill(some: slice) -> None:
+        # The last tile is padded with the last row.
+        numbers = np.arange(some.start * width, some.stop * width).clip(max=n_rows - 1)
+        offsets = plan.device.take_rows(values, numbers).reshape(-1, width, n_features)
+        offsets -= origin
+        tiles[some, 0], tiles[some, 1:] = np.einsum("ijk,ijk->ij", offsets, offsets) / 2, offsets.mT
+
+    # Overstating the bytes keeps each chunk in cache.
+    deque(plan.chunks(fill, n_tiles, 16 * tiles[0].nbytes), maxlen=0)
     return tiles.ravel()
 
 
