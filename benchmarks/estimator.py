@@ -29,6 +29,7 @@ from benchmarks.harness import (
     geometric_mean,
     import_faiss,
     inertia,
+    inertia_at,
     parser,
     print_heading,
     print_row,
@@ -115,6 +116,13 @@ def fit_faiss(case, start, n_steps):
     return model
 
 
+def seeding_cost(library, case):
+    """The inertia at the seeds of k-means++. It varies with the draw, so this is a mean of many."""
+    n_draws = max(2, min(40, 10**9 // (case.X.size * case.k)))
+    draws = (library.kmeans_plusplus(case.X, case.k, random_state=seed) for seed in range(n_draws))
+    return np.mean([inertia_at(case.X, centers) for centers, _ in draws])
+
+
 def same_start(options, targets):
     """Fifty steps, `predict` and k-means++, beside scikit-learn, FAISS and Intel's extension.
 
@@ -128,6 +136,7 @@ def same_start(options, targets):
         libraries["intelex"] = cluster
         seeders["intelex"] = lambda X, k, random_state: KMeansInit(k, seed=0).compute(X)
     headings = "Lead", "Inertia / sklearn's", "predict lead", "k-means++ lead"
+    headings += ("Its cost / sklearn's",)
     print_heading(
         "Case", "Rows x d, k", "ours (s)", *libraries, *["faiss"] * options.full, *headings
     )
@@ -140,7 +149,7 @@ def same_start(options, targets):
             fits["faiss"] = partial(fit_faiss, case, start, MAX_ITER)
         seconds, models = race(fits, options.repeats)
         ours, *theirs = seconds.values()
-        found, extras = inertia(X, models["ours"]), ["", ""]
+        found, extras = inertia(X, models["ours"]), ["", "", ""]
         if options.full:
             gap = abs(found / inertia(X, fit_portable(X, start)) - 1)
             targets.at_most(f"{case.name}: inertia's gap to the portable path", gap, 1e-6)
@@ -151,6 +160,7 @@ def same_start(options, targets):
             extras = [
                 lead(options, **labellers, faiss=partial(fit_faiss(case, start, 0).assign, X)),
                 lead(options, **draws),
+                seeding_cost(kmeans_xp, case) / seeding_cost(sklearn.cluster, case),
             ]
             large.append([min(theirs) / ours, *extras])
         else:
@@ -161,6 +171,10 @@ def same_start(options, targets):
         [("fit", 2, 3), ("predict", 1, 1.5), ("k-means++", 1, 1.5)]
     ):
         check_leads(targets, name, [row[column] for row in large], least, mean)
+    if large:
+        targets.at_most(
+            "k-means++: mean cost over sklearn's", geometric_mean(r[3] for r in large), 1
+        )
 
 
 def fit_superkmeans(X, k):

@@ -30,7 +30,7 @@ from sklearn.pipeline import make_pipeline
 from benchmarks import harness
 from benchmarks.cases import blobs, read_set
 from benchmarks.harness import Targets, print_heading, print_row, race, timed
-from kmeans_xp import KMeans
+from kmeans_xp import KMeans, MiniBatchKMeans
 from kmeans_xp.exceptions import ConvergenceWarning
 
 LIBRARIES = KMeans, cluster.KMeans
@@ -128,6 +128,26 @@ def sparse_tables(targets: Targets, cases: list[tuple[str, Any, int]]) -> None:
         targets.at_most(f"{case}: MiB of extra memory", memory, round(allowed))
 
 
+def sparse_streams(targets: Targets, repeats: int) -> None:
+    """`partial_fit` on twenty batches of 1,024 rows, once the stream is under way, with k = 20."""
+    print_heading("Stream", "ms a batch", "theirs", "ratio", "inertia / theirs")
+    for n_words, length, dtype in (30_000, 30, "f4"), (30_000, 30, "f8"), (2**18, 100, "f8"):
+        X = sparse.csr_array(generated_text(20 * 1024, n_words, length=length)).astype(dtype)
+        batches = [X[first : first + 1024] for first in range(0, X.shape[0], 1024)]
+        models = [each(20, random_state=0) for each in (MiniBatchKMeans, cluster.MiniBatchKMeans)]
+        calls = {model: partial(_take_in, model, batches) for model in models}
+        ours, theirs = (1e3 * each / len(batches) for each in race(calls, 1 + repeats)[0].values())
+        found, expected = (partition_inertia(X, model.predict(X)) for model in models)
+        name = f"{n_words:,} columns, {dtype}"
+        print_row(name, ours, theirs, theirs / ours, f"{found / expected:.4f}")
+        targets.at_least(f"sparse stream of {name}: speed", theirs / ours, 1)
+
+
+def _take_in(model: Any, batches: list[Any]) -> None:
+    for batch in batches:
+        model.partial_fit(batch)
+
+
 def limited_cases(folder: Path | None, wanted: Wanted) -> Iterator[tuple[str, Any, int, int, int]]:
     if wanted("blobs"):
         yield "blobs", blobs(10_000, 16, "float32", 12, 3.0), 20, 500, 500
@@ -216,6 +236,8 @@ def main(arguments: list[str] | None = None) -> None:
 
     if cases := list(sparse_cases(options.corpus, partial(wanted, "sparse"), options.full)):
         sparse_tables(targets, cases)
+    if wanted("sparse", "stream"):
+        sparse_streams(targets, options.repeats)
     size_limits(targets, options.data, partial(wanted, "limits"), 5 if options.full else 1)
     if wanted("limits", "equal"):
         equal_clusters(targets, min(options.repeats, 2))

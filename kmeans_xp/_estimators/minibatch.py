@@ -106,8 +106,11 @@ class MiniBatchKMeans(Model):
 
     cluster_weights_: Array
     n_steps_: int
-    _remainders: Array
-    """From the centres to the running means. In float32 centres, small updates would be lost."""
+    _remainders: Array | None
+    """From the centres to the running means, unless they are one and the same.
+
+    In float32 centres, small updates would be lost.
+    """
 
     def __init__(
         self,
@@ -213,8 +216,9 @@ class MiniBatchKMeans(Model):
             warn_of_blank_rows(seen.n_blank, seen.table, seen.metric)
             training, plan = Training(seen.table, seen.rows, space, seen.n_blank), seen.rows.plan
             put, wide = plan.device.put, plan.device.wide
-            means = training.to_points(centers) + put(self._remainders, wide)
-            running = Running(means, put(self.cluster_weights_, wide), self.n_steps_)
+            means = training.to_points(centers)
+            means = means if self._remainders is None else means + put(self._remainders, wide)
+            running = Running(put(means, wide), put(self.cluster_weights_, wide), self.n_steps_)
             single = ArrayDevice.of(centers).float_name(centers) == "float32"
             return self._step(training, running, "float32" if single else plan.home.wide_name)
 
@@ -314,11 +318,14 @@ def _resumable(rows: Rows, space: Space, running: Running, dtype: str) -> dict[s
     """The attributes from which `partial_fit` goes on."""
     plan = rows.plan
     centers = space.to_centers(plan, space.metric.embed(plan.xp, running.means), dtype)
+    remainders = None
+    if centers is not running.means:
+        remainders = plan.home.put(running.means - space.to_points(plan, centers, None))
     return {
         "cluster_centers_": centers,
         "cluster_weights_": plan.home.put(running.weights),
         "n_steps_": running.n_steps,
-        "_remainders": plan.home.put(running.means - space.to_points(plan, centers, None)),
+        "_remainders": remainders,
     }
 
 

@@ -76,6 +76,8 @@ def save(model: Estimator, path: FilePath, reading: Reading | None = None) -> No
         for name, part in _PARTS.items()
         if state.get(part.attribute) is not None
     }
+    if "weights" in arrays and "remainders" not in arrays:
+        arrays["remainders"] = np.zeros(arrays["centers"].shape)
     # A user's subclass is saved as the class of ours that it extends.
     ours: Any = next(c for c in reversed(type(model).__mro__) if c.__name__ in _CLASSES)
     parameters = {name: getattr(model, name) for name in ours._defaults()}

@@ -12,7 +12,6 @@ from kmeans_xp._kernels.portable.assignment import (
     Assignment,
     Centers,
     assign_rows,
-    nearest,
     weighted_sum,
 )
 from kmeans_xp._kernels.portable.sums import label_sums, own_costs
@@ -25,6 +24,10 @@ from kmeans_xp._solver.partition import assign_to_nearest
 from kmeans_xp._solver.reassign import reassign_starved
 
 Stop: TypeAlias = Literal["tol", "max_no_improvement", "max_iter"]
+
+# In the long run, starved centres are looked for once in this many steps. Where the centres have
+# many cells, as with text, a look takes as long as twenty steps.
+_PERIOD, _LONG_PERIOD, _MANY_CELLS = 32, 256, 2**19
 
 
 class Running(NamedTuple):
@@ -68,7 +71,8 @@ class Batch:
             lost = xp.vecdot(means, means) < least**2
             means = xp.where(lost[:, None], self._anchors * least, means)
         # Starved centres show early, so they are looked for ever more rarely.
-        if reassignment_ratio and (n_steps.bit_count() <= 1 or n_steps % 32 == 0):
+        period = _PERIOD if math.prod(means.shape) < _MANY_CELLS else _LONG_PERIOD
+        if reassignment_ratio and (n_steps.bit_count() <= 1 or n_steps % period == 0):
             means, weights = reassign_starved(
                 self.rows, metric, means, weights, reassignment_ratio, n_steps
             )
@@ -91,11 +95,12 @@ def _relabel(
     block: Block,
     before: Assignment,
 ) -> tuple[Array, tuple[Array, float]]:
-    if before.bounds is None:  # Then no row can be skipped.
-        labels = nearest(plan, block.values, metric, centers)
-    else:
-        moved = earlier.moved_to(plan, metric, centers)
-        labels = assign_rows(plan, block, metric, moved, anchors, before)[0].labels
+    if before.bounds is None:  # No row can be skipped, and one pass gives the sums too.
+        at = Centers.start(plan, metric, centers)
+        (labels, _), (stats, _) = assign_rows(plan, block, metric, at, at.points, None)
+        return labels, (stats.sizes, float(plan.xp.sum(stats.costs)))
+    moved = earlier.moved_to(plan, metric, centers)
+    labels = assign_rows(plan, block, metric, moved, anchors, before)[0].labels
     ones = plan.device.full(labels.shape[0], 1, plan.device.wide)
     cost = weighted_sum(plan, block, own_costs(plan, block.values, metric, centers, labels))
     return labels, (label_sums(plan, ones, labels, centers.shape[0]), cost)

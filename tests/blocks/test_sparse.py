@@ -178,13 +178,25 @@ def test_plusplus_picks_the_rows_of_the_dense_form(metric):
     np.testing.assert_array_equal(centers, expected[0])
 
 
-def test_partial_fit_and_size_limits():
+@both_metrics
+@both_types
+@pytest.mark.parametrize("batch", [1, 8, 150])  # They use few columns, some, or nearly all.
+def test_a_stream_follows_that_of_the_dense_form(metric, dtype, batch):
+    X = documents(n_features=20_000, length=200, dtype=dtype)
+    weights = np.random.default_rng(0).integers(1, 4, X.shape[0])
+    start = X[:5].toarray() + 1e-3
+    ours, dense = (MiniBatchKMeans(5, metric=metric, init=start) for _ in range(2))
+    for rows in (slice(100), *(slice(100 + i * batch, 100 + (i + 1) * batch) for i in range(2))):
+        ours.partial_fit(X[rows], sample_weight=weights[rows])
+        dense.partial_fit(X[rows].toarray(), sample_weight=weights[rows])
+        np.testing.assert_allclose(ours.cluster_centers_, dense.cluster_centers_, 1e-6, 1e-12)
+        np.testing.assert_array_equal(ours.labels_, dense.labels_)
+        np.testing.assert_array_equal(ours.cluster_sizes_, dense.cluster_sizes_)
+        assert ours.inertia_ == pytest.approx(dense.inertia_, rel=1e-6)
+
+
+def test_size_limits():
     X = documents(length=30)
-    streams = [MiniBatchKMeans(5, init=X[:5], random_state=0) for _ in range(2)]
-    for rows in (X[:150], X[150:]):
-        streams[0].partial_fit(rows)
-        streams[1].partial_fit(rows.toarray())
-    np.testing.assert_allclose(*(each.cluster_centers_ for each in streams), atol=1e-12)
     limited = [KMeans(4, init=X[:4] * 0.9, size_max=75).fit(form) for form in (X, X.toarray())]
     assert [each.cluster_sizes_.tolist() for each in limited] == [[75] * 4] * 2
     assert limited[0].inertia_ == pytest.approx(limited[1].inertia_, rel=1e-2)

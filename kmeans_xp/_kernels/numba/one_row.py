@@ -15,6 +15,7 @@ from kmeans_xp._kernels.numba.llvm import DOUBLES
 from kmeans_xp._kernels.numba.scalars import at, rolled
 from kmeans_xp._kernels.numba.simd import add_cost, load_doubles, splat, where_observed
 from kmeans_xp._kernels.numba.tiles import Layout
+from kmeans_xp._kernels.numba.transpose import prefetch
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.metric import Metric
 
@@ -22,6 +23,8 @@ from kmeans_xp._runtime.metric import Metric
 SPACING = 2
 # The size, weight and cost that follow the sums take a whole cache line, so that all stay aligned.
 TAIL = 8
+# In cells: about as many as are worked through during one wait for main memory.
+_LEAD = 512
 _MARGIN = np.zeros(DOUBLES)
 
 
@@ -59,6 +62,13 @@ def totals_width(n_features: int, missing: bool) -> int:
 def in_line(rows: Layout, row: int, spare: Pointer) -> Pointer:
     """The row's address, or that of a copy in `spare` if its columns lie apart."""
     return at(rows[0], row * rows[1]) if rows[2] == 1 else copy_row(rows, row, spare)
+
+
+@inlined
+def fetch_ahead(cells: Pointer) -> None:
+    """For a walk by masked loads, which do not set off the CPU's own fetch of what follows."""
+    prefetch(at(cells, _LEAD))
+    prefetch(at(cells, _LEAD + 8))
 
 
 @inlined

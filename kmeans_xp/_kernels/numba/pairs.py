@@ -2,8 +2,8 @@
 
 Distances are found a square at a time, by products about an origin amid the rows, which takes
 half the arithmetic of direct differences. Where that cancels too many digits, as from a row to
-itself, direct differences are taken after all. Rows come in *runs* that agree in every labelling, and distances are added
-up in a register along a run, so further labellings cost next to nothing.
+itself, direct differences are taken after all. Rows come in *runs* that agree in every labelling,
+and distances are added up in a register along a run, so further labellings cost next to nothing.
 """
 
 from typing import Any

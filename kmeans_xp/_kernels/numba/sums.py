@@ -21,6 +21,7 @@ from kmeans_xp._kernels.numba.one_row import (
     TAIL,
     add_row,
     embedded,
+    fetch_ahead,
     in_line,
     padded_width,
     row_cost,
@@ -191,6 +192,7 @@ def _build_totals(squared: bool, unit: bool, missing: bool) -> Kernel:
                 if label >= 0:
                     weight = pointer(weights)[row] if weights.size else 1.0
                     values, points = in_line(rows, row, spare), pointer(anchors)
+                    fetch_ahead(values)
                     scale = row_scale(values, n_features, points, unit)
                     add_row(
                         values,
@@ -251,6 +253,7 @@ def _build_costs(squared: bool, unit: bool, missing: bool) -> Kernel:
                 return
             for row in range(start, stop):
                 values = in_line(rows, row, spare)
+                fetch_ahead(values)
                 point = at(pointer(points), pointer(labels)[row] * n_features)
                 scale = row_scale(values, n_features, point, unit)
                 pointer(found)[row] = row_cost(values, n_features, scale, point, squared, missing)

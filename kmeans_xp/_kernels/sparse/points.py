@@ -65,7 +65,7 @@ class Points:
         return in_rows(self._plan, self.values.T)
 
     def facing(self, rows: SparseValues) -> tuple[SparseValues, HostArray]:
-        """`rows` and `by_column`; or, while that is quicker, both cut down to the columns in use."""
+        """`rows` and `by_column`; or, where quicker, both cut down to the columns in use."""
         stored = rows.columns[rows.stored]
         is_ready = "by_column" in vars(self) or self.values.flags.f_contiguous
         if is_ready or len(stored) > _MOST_REPEATS * rows.n_features:
@@ -74,8 +74,7 @@ class Points:
         self._n_gathered += len(used)
         if _GATHER_COST * self._n_gathered > rows.n_features:
             return rows, self.by_column
-        gathered = self.values.take(used, axis=1)
-        return rows.with_columns(places, len(used)), in_rows(self._plan, gathered.T)
+        return rows.with_columns(places, len(used)), np.ascontiguousarray(self.values.T[used])
 
     @cached_property
     def stored(self) -> tuple[HostArray, HostArray, HostArray]:

@@ -84,7 +84,9 @@ class MovedStats(LateStats):
         rows, clusters, _, shares = self.moves
         if len(rows) == 0:
             return self.weights
-        anchors = Points(self.plan, EUCLIDEAN, self.anchors)  # They count as they stand.
+        anchors = self.points
+        if self.metric.unit or anchors is None or anchors.values is not self.anchors:
+            anchors = Points(self.plan, EUCLIDEAN, self.anchors)  # They count as they stand.
         costs = direct_costs(self.plan, self.values, self.metric, anchors, rows, clusters)
         return self._by_cluster(shares * costs)
 

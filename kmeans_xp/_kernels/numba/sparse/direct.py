@@ -15,6 +15,7 @@ from kmeans_xp._kernels.numba.arguments import (
 from kmeans_xp._kernels.numba.compiler import Kernel, Pointer, compiled, inlined
 from kmeans_xp._kernels.numba.launch import run_parts, take_part
 from kmeans_xp._kernels.numba.llvm import DOUBLES
+from kmeans_xp._kernels.numba.one_row import fetch_ahead
 from kmeans_xp._kernels.numba.scalars import at, lesser, pointer, row_of, scratch
 from kmeans_xp._kernels.numba.sparse.rows import (
     VALUE_WORK,
@@ -46,7 +47,8 @@ def _add_long(high: float, low: float, term: float) -> tuple[float, float]:
 
 def sum_squares(plan: Plan, points: HostArray) -> LongSums:
     high, low = np.zeros((2, len(points)))
-    part_points = max(8, len(points) // 16 * 8)
+    # Points that lie by column share cache lines.
+    part_points = 1 if points.flags.c_contiguous else max(8, len(points) // 16 * 8)
     kernel = compiled(_build_squares, points.dtype)
     run_parts(plan, kernel, len(points), part_points, 8 * points.shape[1], points, high, low)
     total = high + low
@@ -59,6 +61,7 @@ def _squares_in_line(values: Pointer, count: int, lanes: Pointer) -> tuple[float
     highs = lows = simd.splat(lanes, 0)
     for first in range(0, count, DOUBLES):
         cells = simd.load_doubles(at(values, first), 0, lesser(count - first, DOUBLES))
+        fetch_ahead(at(values, first))
         terms = simd.multiply(cells, cells)
         totals = simd.add(highs, terms)
         added = simd.subtract(totals, highs)
