@@ -48,12 +48,12 @@ class Moments(NamedTuple):
 
 
 def column_moments(rows: Rows, transform: Transform | None = None) -> Moments:
-    return reduce(Moments.join, rows.map(partial(_block_moments, transform)))
+    return rows.total(partial(_block_moments, transform), Moments.join)
 
 
 def column_means(rows: Rows) -> HostArray:
     """The means alone, which is much quicker. A column with no value gets NaN."""
-    found = reduce(Moments.join, rows.map(partial(_block_means, rows.check().has_nan)))
+    found = rows.total(partial(_block_means, rows.check().has_nan), Moments.join)
     return np.where(found.weights > 0, found.means, np.nan)
 
 

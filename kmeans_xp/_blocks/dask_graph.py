@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 from uuid import uuid4
 
@@ -11,6 +12,9 @@ from dask.core import flatten
 from dask.task_spec import DataNode, Task, TaskRef
 
 Graph = dict[Any, Any]
+
+# With fewer, the tasks that join would add to the time that scheduling takes.
+_JOINED_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,16 @@ class Shares:
         }
         return Shares(self.graph | tasks, [TaskRef(key) for key in tasks])
 
+    def folded(self, join: Callable[[Any, Any], Any]) -> "Shares":
+        """One key for all the values, joined in order. Each is dropped soon after it is made."""
+        name, graph = f"kmeans_xp_fold-{uuid4().hex}", dict(self.graph)
+        so_far: list[Any] = []
+        for first in range(0, len(self.nodes), _JOINED_AT_ONCE):
+            key, some = (name, first), self.nodes[first : first + _JOINED_AT_ONCE]
+            graph[key] = Task(key, _reduce, join, *so_far, *some)
+            so_far = [TaskRef(key)]
+        return Shares(graph, so_far)
+
     @property
     def keys(self) -> list[Any]:
         return [node.key for node in self.nodes]
@@ -56,6 +70,10 @@ def each(function: Callable[..., Any], *arguments: Shares) -> Shares:
     by_block = zip(*(shares.nodes for shares in arguments), strict=True)
     unique = _Unique(function)
     return Shares(graph, [Task(None, unique, *nodes) for nodes in by_block])
+
+
+def _reduce(join: Callable[[Any, Any], Any], *values: Any) -> Any:
+    return reduce(join, values)
 
 
 class _Unique:

@@ -93,12 +93,29 @@ class DaskRows(Rows):
     def _fetch(self, shares: Shares, name: str) -> list[Any]:
         return self._scheduler.run(shares.named(name))[1]
 
-    def update(self, task: Callable[..., tuple[Any, R]], *kept: Any) -> tuple[Shares, list[R]]:
+    def _pairs(self, task: Callable[..., tuple[Any, R]], kept: tuple[Any, ...]) -> Shares:
+        """For each block, what it keeps, and its result with the twins that ran."""
         copies = (each(deepcopy, shares) for shares in kept)
-        pairs = self._each(partial(_noting_twins, task), self._blocks(), *copies).named("update")
+        return self._each(partial(_noting_twins, task), self._blocks(), *copies).named("update")
+
+    def update(self, task: Callable[..., tuple[Any, R]], *kept: Any) -> tuple[Shares, list[R]]:
+        pairs = self._pairs(task, kept)
         held, results = self._scheduler.run(each(itemgetter(1), pairs).named("result"), pairs)
         self.plan.twins_run.update(*(twins for _, twins in results))
         return each(itemgetter(0), held), [result for result, _ in results]
+
+    def fold(
+        self, task: Callable[..., tuple[Any, R]], join: Callable[[R, R], R], *kept: Any
+    ) -> tuple[Shares, R]:
+        if self._scheduler.is_cluster:  # A task that joined pairs would move what they keep.
+            held, results = self.update(task, *kept)
+            return held, reduce(join, results)
+        pairs = self._pairs(task, kept)
+        joined = each(itemgetter(1), pairs).folded(partial(_join_noted, join))
+        shares = each(itemgetter(0), pairs).named("kept")
+        held, ((result, twins),) = self._scheduler.run(joined, shares)
+        self.plan.twins_run.update(twins)
+        return held, result
 
     def map(self, task: Callable[..., R], *kept: Any) -> list[R]:
         return self._fetch(self._each(task, self._blocks(), *kept), "map")
@@ -160,6 +177,12 @@ def _noting_twins(
     """A worker has a plan of its own, so it reports which twins it ran."""
     kept, result = task(plan, *arguments)
     return kept, (result, plan.twins_run)
+
+
+def _join_noted(
+    join: Callable[[R, R], R], first: tuple[R, set[str]], second: tuple[R, set[str]]
+) -> tuple[R, set[str]]:
+    return join(first[0], second[0]), first[1] | second[1]
 
 
 def _prepare(

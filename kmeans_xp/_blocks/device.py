@@ -141,12 +141,13 @@ class DeviceRows(LocalRows):
         middles = ((start + stop) // 2 for start, stop in pairwise(self._edges[first:]))
         self._edges, self._held = sorted({*self._edges, *middles}), {}
 
-    def update(
-        self, task: Callable[..., tuple[Any, R]], *kept: PerBlock[Any]
-    ) -> tuple[PerBlock[Any], list[R]]:
-        results = [(self._park(share), small) for share, small in self._run(task, kept)]
+    def _results(
+        self, task: Callable[..., tuple[Any, R]], kept: tuple[PerBlock[Any], ...], shares: list[Any]
+    ) -> Iterator[R]:
+        for share, result in self._run(task, kept):
+            shares.append(self._park(share))
+            yield result
         self._edges_are_final = True
-        return [result[0] for result in results], [result[1] for result in results]
 
     def derive(self, task: Callable[..., Any], *kept: PerBlock[Any]) -> PerBlock[Any]:
         by_block = zip(*kept, strict=True)

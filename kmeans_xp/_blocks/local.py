@@ -1,6 +1,7 @@
 """Rows that this process reads itself."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -95,8 +96,22 @@ class LocalRows(Rows):
     def update(
         self, task: Callable[..., tuple[Any, R]], *kept: PerBlock[Any]
     ) -> tuple[PerBlock[Any], list[R]]:
-        shares, results = zip(*self._run(task, kept), strict=True)
-        return list(shares), list(results)
+        shares: list[Any] = []
+        return shares, list(self._results(task, kept, shares))
+
+    def fold(
+        self, task: Callable[..., tuple[Any, R]], join: Callable[[R, R], R], *kept: PerBlock[Any]
+    ) -> tuple[PerBlock[Any], R]:
+        shares: list[Any] = []
+        return shares, reduce(join, self._results(task, kept, shares))
+
+    def _results(
+        self, task: Callable[..., tuple[Any, R]], kept: tuple[PerBlock[Any], ...], shares: list[Any]
+    ) -> Iterator[R]:
+        """Each block's result. What it keeps is added to `shares`."""
+        for share, result in self._run(task, kept):
+            shares.append(share)
+            yield result
 
     def derive(self, task: Callable[..., Any], *kept: PerBlock[Any]) -> PerBlock[Any]:
         return [task(self.plan, *shares) for shares in zip(*kept, strict=True)]

@@ -56,6 +56,19 @@ class Rows(ABC):
         The task may overwrite `kept`, so callers go on with what is returned.
         """
 
+    @abstractmethod
+    def fold(
+        self, task: Callable[..., tuple[Any, R]], join: Callable[[R, R], R], *kept: PerBlock[Any]
+    ) -> tuple[PerBlock[Any], R]:
+        """Like `update`, but `join` the results in block order, as they come.
+
+        It is for results that grow with the centres or columns: a file can have many blocks.
+        """
+
+    def total(self, task: Callable[..., R], join: Callable[[R, R], R], *kept: PerBlock[Any]) -> R:
+        """`fold`, for a task that only returns a result."""
+        return self.fold(partial(_keep_nothing, task), join, *kept)[1]
+
     def map(self, task: Callable[..., R], *kept: PerBlock[Any]) -> list[R]:
         """Run a task that only returns a small result."""
         return self.update(partial(_keep_nothing, task), *kept)[1]

@@ -12,9 +12,10 @@ from typing import NamedTuple
 from kmeans_xp._blocks.rows import PerBlock, Rows
 from kmeans_xp._kernels.portable.medians import (
     Brackets,
+    Collected,
     Tally,
     cell_quantiles,
-    join_tallies,
+    join_collected,
     tally,
 )
 from kmeans_xp._runtime.arrays import Array
@@ -131,10 +132,9 @@ class _MedianSearch:
             wanted = xp.any(self._open, axis=(1, 2))
             room = 2 * self._most / self._rows.n_rows
             brackets = Brackets(marks, wanted, self._stride, room, self._clusters.missing)
-            tallies = self._rows.map(
-                partial(_tally_strip, self._strip, brackets), self._clusters.labels
-            )
-            if self._examine(join_tallies(self._plan, tallies), marks):
+            task = partial(_tally_strip, self._strip, brackets)
+            ends, parts, complete = self._rows.total(task, _Tallies.join, self._clusters.labels)
+            if self._examine(Tally(ends, join_collected(self._plan, parts), complete), marks):
                 return self._found
 
     def _stride_for(self, n_inside: float) -> int:
@@ -224,7 +224,20 @@ class _MedianSearch:
         self._open = self._open & ~is_known
 
 
+class _Tallies(NamedTuple):
+    """The `Tally` of some blocks, whose collected values have yet to be joined."""
+
+    ends: Array
+    parts: list[Collected]
+    complete: bool
+
+    def join(self, other: "_Tallies") -> "_Tallies":
+        complete = self.complete and other.complete
+        return _Tallies(self.ends + other.ends, self.parts + other.parts, complete)
+
+
 def _tally_strip(
     strip: slice, brackets: Brackets, plan: Plan, block: Block, labels: Array
-) -> Tally:
-    return tally(plan, block._replace(values=block.values[:, strip]), labels, brackets)
+) -> _Tallies:
+    found = tally(plan, block._replace(values=block.values[:, strip]), labels, brackets)
+    return _Tallies(found.ends, [found.collected], found.complete)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import partial
 from operator import add
 from typing import TypeAlias
 
@@ -32,8 +32,7 @@ def assign_to_nearest(
 ) -> tuple[PerBlock[Assignment], Changes]:
     """Give each row its nearest centre. `before` may be overwritten."""
     task = partial(_assign_block, metric, centers, anchors)
-    assignments, changes = rows.update(task) if before is None else rows.update(task, before)
-    return assignments, reduce(Changes.join, changes)
+    return rows.fold(task, Changes.join, *(() if before is None else (before,)))
 
 
 def sum_stats(rows: Rows, metric: Metric, anchors: Array, labels: PerBlock[Array]) -> ClusterStats:
@@ -42,7 +41,8 @@ def sum_stats(rows: Rows, metric: Metric, anchors: Array, labels: PerBlock[Array
     def of_block(plan: Plan, block: Block, block_labels: Array) -> ClusterStats:
         return cluster_stats(plan, block, metric, anchors, block_labels)
 
-    return reduce(add, rows.map(of_block, labels))
+    stats: ClusterStats = rows.total(of_block, add, labels)
+    return stats
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def sums_finder(rows: Rows, metric: Metric, labellings: Sequence[Labelling]) -> 
     counts = [len(labelling.sizes) for labelling in labellings]
     task = _sums_by_matrix if needs_matrix(rows, metric) else _fused_sums
     labels = [labelling.labels for labelling in labellings]
-    return lambda targets: reduce(add, rows.map(partial(task, metric, counts, targets), *labels))
+    return lambda targets: rows.total(partial(task, metric, counts, targets), add, *labels)
 
 
 def mutual_sums(

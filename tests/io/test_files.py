@@ -5,6 +5,7 @@ import threading
 import tracemalloc
 from decimal import Decimal
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -288,6 +289,26 @@ def test_a_large_file_is_never_held_whole(tmp_path, suffix):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < values.nbytes / 2
+
+
+@pytest.mark.parametrize("source", ["file", "dask"])
+@pytest.mark.parametrize("options", [{}, {"metric": "manhattan"}, {"scale": "standard"}])
+def test_the_sums_of_many_blocks_do_not_pile_up(tmp_path, source, options):
+    # A block has about as many rows as there are centres, so all their sums outweigh the table.
+    values = oracle.blobs(12_000, 64, 4)
+    np.save(tmp_path / "rows.npy", values)
+    table = tmp_path / "rows.npy" if source == "file" else da.from_array(values, (100, -1))
+    model = KMeans(100, init=values[:100], tol=10, **options).fit(values)
+    expected = model.inertia_
+    model.fit(table[:300] if source == "dask" else table)  # Imports and kernels are now loaded.
+    with config_context(working_memory=0.5, n_threads=1):
+        tracemalloc.start()
+        model.fit(table)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert model.inertia_ == pytest.approx(expected, rel=1e-9)
+    # Medians may always collect 64 values for each cell, which here is half the table.
+    assert peak < values.nbytes * (3 if "metric" in options else 0.8)
 
 
 def test_a_wide_file_leaves_less_of_the_budget_for_rows(tmp_path):

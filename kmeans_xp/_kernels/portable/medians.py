@@ -50,12 +50,6 @@ def join_collected(plan: Plan, parts: list[Collected]) -> Collected:
     return Collected(concat(cells), concat(values), None if weights[0] is None else concat(weights))
 
 
-def join_tallies(plan: Plan, tallies: list[Tally]) -> Tally:
-    ends = sum((tally.ends for tally in tallies[1:]), tallies[0].ends)
-    collected = join_collected(plan, [tally.collected for tally in tallies])
-    return Tally(ends, collected, all(tally.complete for tally in tallies))
-
-
 @primitive
 def tally(plan: Plan, block: Block, labels: Array, brackets: Brackets) -> Tally:
     """Weigh each cell's values up to each mark, and collect those inside its bracket."""

@@ -70,7 +70,7 @@ def quick_search(
         return Partition.around(rows, objective.metric, centers)
     model = CostModel(rows, n_clusters)
     # Sampling a table that is hardly larger costs more than it saves.
-    size = size if rows.n_rows > 3 * size else rows.n_rows
+    size = model.sample_or_all(size, worth=3)
     breather, optimum, coreset = first_optimum(model, objective, size, random)
     effort = model.step(rows.n_rows) + n_clusters // 2 * model.step(0)
     optimum = explore(breather, optimum, breather.spent + effort, random)

@@ -205,7 +205,7 @@ class CostModel:
 
     def seeding_size(self) -> int:
         """The rows to draw seeds from. Groups that they miss are found by their cost later."""
-        return self._or_all(max(LEAST_SAMPLE, SEEDING_ROWS_PER_CENTER * self.n_clusters))
+        return self.sample_or_all(max(LEAST_SAMPLE, SEEDING_ROWS_PER_CENTER * self.n_clusters))
 
     def first_size(self) -> int:
         """The rows to search on: enough to tell a good optimum from a poor one."""
@@ -214,11 +214,11 @@ class CostModel:
         # On a GPU, the host's share of a move, spread over its 20 steps, is what a row costs.
         row = self._row + self.speeds.host_row / 20 * self.on_gpu
         free = min(FREE_STEPS * self.speeds.step / row, AMPLE_TO_RANK * self.n_clusters)
-        return self._or_all(int(max(2 * LEAST_SAMPLE, per_center * self.n_clusters, free)))
+        return self.sample_or_all(int(max(2 * LEAST_SAMPLE, per_center * self.n_clusters, free)))
 
     def pool_size(self) -> int:
         """The rows among which k-means++ picks between two passes."""
-        return self._or_all(max(LEAST_POOL, POOL_PER_CENTER * self.n_clusters))
+        return self.sample_or_all(max(LEAST_POOL, POOL_PER_CENTER * self.n_clusters))
 
     def largest_size(self) -> int:
         """The sample on which a step, with its share of the draw, costs a quarter of one on all."""
@@ -235,14 +235,10 @@ class CostModel:
         least = min(LEAST_SAMPLE, how_many(_LEAST_BYTES, each))
         return int(max(most, least, 8 * self.n_clusters))
 
-    def _or_all(self, size: int) -> int:
-        """`size` within the budget; or all the rows, if sampling them would save little."""
+    def sample_or_all(self, size: int, worth: float = WORTH_SAMPLING) -> int:
+        """`size` within the budget; or all the rows, if they are under `worth` times as many."""
         n_rows, affordable = self.rows.n_rows, self.affordable_size()
-        return (
-            n_rows
-            if n_rows <= min(WORTH_SAMPLING * size, 2 * affordable)
-            else min(size, affordable)
-        )
+        return n_rows if n_rows <= min(worth * size, 2 * affordable) else min(size, affordable)
 
     @property
     def row_bytes(self) -> int:

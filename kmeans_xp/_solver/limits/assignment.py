@@ -8,7 +8,7 @@ contested. A flow among those settles the rest exactly.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -87,8 +87,10 @@ class LimitedAssigner:
                 labels = unbound
             elif earlier and not _gains(rows, metric, points, *earlier, labels):
                 labels = earlier[0]  # Or else tied rows could change places for ever.
-        assignments, changes = rows.update(partial(_relabel, metric, anchors), labels, *earlier)
-        return assignments, reduce(Changes.join, changes)
+        assignments, changes = rows.fold(
+            partial(_relabel, metric, anchors), Changes.join, labels, *earlier
+        )
+        return assignments, changes
 
     def _nearest_if_unpriced(
         self, rows: Rows, metric: Metric, centers: Array
