@@ -210,15 +210,11 @@ class _Ruler:
 
     def _in_one_pass(self, measure: Callable[..., Any], plan: Plan, rows: Array | Block) -> Any:
         """What `measure` finds as it checks the rows, or None if they must be examined first."""
-        if self.metric.unit:
+        # One pass that meets NaN is wasted, and takes several times as long as examining.
+        if self.metric.unit or self.options.allows_nan:
             return None
         limit = safe_range(self.options.dtype, self.points.shape[1])[1]
-        try:
-            return measure(plan, rows, self.metric, self.points, limit)
-        except UnmeasurableError:
-            if not self.options.allows_nan:
-                raise
-            return None
+        return measure(plan, rows, self.metric, self.points, limit)
 
     def _examine_and_label(self, plan: Plan, values: Array) -> _Labelled:
         metric, is_blank = self._examine(plan, values)

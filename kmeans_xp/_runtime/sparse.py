@@ -76,6 +76,18 @@ class SparseValues:
         data, starts = self.data[self.stored], self.starts - self.starts[0]
         return replace(self, data=data, columns=columns, starts=starts, n_features=n_features)
 
+    def used_columns(self) -> Vector:
+        """Marks the columns in which some row stores a value."""
+        is_used = np.zeros(self.n_features, bool)
+        is_used[self.columns[self.stored]] = True
+        return is_used
+
+    def in_columns(self, kept: Vector) -> "SparseValues":
+        """The same rows in only the marked columns, which must include all that they use."""
+        numbers, places = np.flatnonzero(kept), np.empty(self.n_features, np.int32)
+        places[numbers] = np.arange(len(numbers))
+        return self.with_columns(places.take(self.columns[self.stored]), len(numbers))
+
     def owners(self) -> Vector:
         """The row of each stored value."""
         return np.repeat(np.arange(len(self.squares)), np.diff(self.starts))

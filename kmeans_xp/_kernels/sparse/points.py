@@ -17,6 +17,8 @@ from kmeans_xp._runtime.sparse import SparseValues
 _GATHER_COST = 2
 # Rows that store more values than this for each column are likely to use most of the columns.
 _MOST_REPEATS = 4
+# Fetching a column twice takes about as long as looking through this many for those in use.
+_COLUMNS_PER_REPEAT = 16
 
 
 class LongSums(NamedTuple):
@@ -70,11 +72,11 @@ class Points:
         is_ready = "by_column" in vars(self) or self.values.flags.f_contiguous
         if is_ready or len(stored) > _MOST_REPEATS * rows.n_features:
             return rows, self.by_column
-        used, places = _distinct(stored, rows.n_features)
+        narrowed, used = _narrowed(rows)
         self._n_gathered += len(used)
         if _GATHER_COST * self._n_gathered > rows.n_features:
             return rows, self.by_column
-        return rows.with_columns(places, len(used)), np.ascontiguousarray(self.values.T[used])
+        return narrowed, np.ascontiguousarray(self.values.T[used])
 
     @cached_property
     def stored(self) -> tuple[HostArray, HostArray, HostArray]:
@@ -83,15 +85,13 @@ class Points:
         return *cells, self.values[cells].astype(np.float64)
 
 
-def _distinct(columns: HostArray, n_features: int) -> tuple[HostArray, HostArray]:
-    """Columns to fetch, and the place among them of each of `columns`. A few are left to repeat."""
-    if 16 * len(columns) < n_features:
-        return columns, np.arange(len(columns), dtype=np.int32)
-    is_used, places = np.zeros(n_features, bool), np.empty(n_features, np.int32)
-    is_used[columns] = True
-    used = np.flatnonzero(is_used)
-    places[used] = np.arange(len(used))
-    return used, places.take(columns)
+def _narrowed(rows: SparseValues) -> tuple[SparseValues, HostArray]:
+    """The rows in fewer columns, and which those are. Very few values get a column each."""
+    stored = rows.columns[rows.stored]
+    if _COLUMNS_PER_REPEAT * len(stored) < rows.n_features:
+        return rows.with_columns(np.arange(len(stored), dtype=np.int32), len(stored)), stored
+    is_used = rows.used_columns()
+    return rows.in_columns(is_used), np.flatnonzero(is_used)
 
 
 def scales_for(metric: Metric, squares: HostArray) -> HostArray:

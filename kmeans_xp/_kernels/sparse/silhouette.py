@@ -24,24 +24,31 @@ def euclidean_sums(
     targets: SparseValues | None,
 ) -> HostArray:
     """A few targets at a time become dense points, in only the columns that they use."""
-    targets = values if targets is None else targets
-    sums = np.zeros((targets.shape[0], n_groups))
+    is_mutual, targets = targets is None, values if targets is None else targets
+    n_rows, sums = values.shape[0], np.zeros((targets.shape[0], n_groups))
     affordable = how_many(plan.block_bytes, floats(_TARGETS * targets.values_per_row))
     per_batch = min(_TARGETS, affordable)
-    cuts = row_batches(plan, values.shape[0], per_batch + values.values_per_row)
-    members = [_members(groups[rows], n_groups) for rows in cuts]
+    members = _members(groups, n_groups)
     for some in batches(targets.shape[0], per_batch):
         batch = targets[some, :]
-        used = np.unique(batch.columns[batch.stored])
+        used = np.flatnonzero(batch.used_columns())
         # All other columns become one, in which every point is 0.
         numbers = np.full(values.n_features, len(used), np.int32)
         numbers[used] = np.arange(len(used))
-        dense = _renumbered(batch, numbers, len(used) + 1).dense()
-        points = Points(plan, EUCLIDEAN, dense)
-        for rows, marks in zip(cuts, members, strict=True):
+        by_column = np.zeros((len(used) + 1, batch.shape[0]), batch.dtype)
+        by_column[numbers[batch.columns[batch.stored]], batch.owners()] = batch.data[batch.stored]
+        points = Points(plan, EUCLIDEAN, by_column.T, batch.squares)
+        # Among the rows themselves, a distance to a later row serves that row too.
+        first = some.start if is_mutual else 0
+        for cut in row_batches(plan, n_rows - first, per_batch + values.values_per_row):
+            rows = slice(first + cut.start, first + cut.stop)
             chunk = _renumbered(values[rows, :], numbers, len(used) + 1)
             costs = accurate_costs(plan, chunk, EUCLIDEAN, points)
-            sums[some] += (marks @ np.sqrt(costs, out=costs)).T
+            lengths = np.sqrt(costs, out=costs)
+            sums[some] += (members[:, rows] @ lengths).T
+            if is_mutual:
+                later = max(rows.start, some.stop)
+                sums[later : rows.stop] += lengths[later - rows.start :] @ members[:, some].T
     return sums
 
 

@@ -16,6 +16,7 @@ from kmeans_xp._runtime.arrays import Array, HostArray, to_host
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
+from kmeans_xp._runtime.sparse import SparseValues
 from kmeans_xp._solver.init import tuning
 from kmeans_xp._solver.init.breathing import nearest_costs
 from kmeans_xp._solver.init.clusters import wide_on_host
@@ -61,6 +62,10 @@ def _picks(
     `closest` holds the rows' costs at any centres before the `newest`.
     """
     device = plan.device
+    if isinstance(block.values, SparseValues):  # Every candidate is made dense.
+        kept = block.values.used_columns() | newest.any(axis=0)
+        kept[0] = True  # The rows may be all zeros.
+        block, newest = block._replace(values=block.values.in_columns(kept)), newest[:, kept]
     weights = 1.0 if block.weights is None else wide_on_host(block.weights)
     while True:
         closest, _ = trial_costs(plan, block, metric, newest, closest)
