@@ -47,9 +47,9 @@ def about_reading(sheet: Sheet) -> Iterator[str]:
         yield "There are no column names, so the columns are numbered from 0."
     if sheet.options.na:
         yield f"Read as missing: {_listed(sheet.options.na)}"
-    if sheet.totals_row is not None:
-        place = sheet.source.place(sheet.totals_row).capitalize()
-        yield f"{place} holds the totals of the rows above. It is not used, and has no label."
+    for row in sheet.summary_rows:
+        place = sheet.source.place(row).capitalize()
+        yield f"{place} sums up the rows above. It is not used, and has no label."
 
 
 def about_codes(sample: HostArray, X: Features) -> list[str]:
@@ -86,7 +86,7 @@ def about_unlabelled(sheet: Sheet, model: Any, labelling: RowLabels) -> Iterator
         rows = count(labelling.n_filled, "row")
         yield f"{rows} labelled with training means in place of missing cells."
     empty = np.flatnonzero(labelling.labels == NO_LABEL)
-    if len(empty := empty[empty != sheet.totals_row]):
+    if len(empty := np.setdiff1d(empty, sheet.summary_rows)):
         reason = "having no value" if model.missing == "ignore" else "missing over half the cells"
         if model.metric_ == "cosine":
             reason = "being all zeros or missing over half the cells"

@@ -46,13 +46,44 @@ def test_a_title_is_no_row_of_totals(fit, command, last):
 def test_totals_keep_their_line_without_a_label(fit, last):
     result = fit(FILMS + last)
     assert sorted(result.labels) == ["", "0", "1"]
-    assert "holds the totals" in result.err
-    with pytest.raises(ValueError, match="line 4, which holds the totals"):
+    assert "Line 4 sums up the rows above" in result.err
+    with pytest.raises(ValueError, match="line 4, which sums up"):
         kmeans_xp.KMeans(2).fit("t.csv")
 
 
 def test_totals_above_a_footnote(fit):
     assert fit(FILMS + "Total,,266,16.6,1\n\nSource: my shelf\n").labels[2:] == ["", ""]
+
+
+SALES = "shop,visits,sales\nAnn,31,120.5\nBo,35,130.25\nCy,92,910\nDi,97,940\n"
+
+
+@pytest.mark.parametrize(
+    "foot",
+    [
+        "Total,255,2100.75\nAverage,63.75,525.19\n",
+        "Average,64,525.2\nTotal,255,2100.75\n",
+        "Mean:,63.75,525.1875\n",
+        "Min,31,120.5\nMax,97,940\nMedian,63.5,520.13\nStd. dev.,35.6,461.8\nCount,4,4\n",
+        "Total,255,2100.75\nMean,102,840.3\n",  # This mean took the total for a row.
+    ],
+)
+def test_several_rows_of_statistics(fit, foot):
+    expected = fit(SALES).labels
+    assert fit(SALES + foot).labels == expected + [""] * foot.count("\n")
+
+
+@pytest.mark.parametrize("foot", ["", "Total,352,3000.75\n"])
+def test_max_is_a_customer(fit, foot):
+    labels = fit(SALES + "Max,97,900\n" + foot).labels
+    assert list(map(bool, labels)) == [True] * 5 + [False] * bool(foot)
+
+
+def test_subtotals_are_refused(fit):
+    rows = SALES.replace("Cy", "East Total,66,250.75\nCy") + "West Total,189,1850\n"
+    err = fit(rows + "Grand Total,255,2100.75\n", status=1).err
+    assert "line 8 holds a grand total" in err
+    assert "subtotals" in err
 
 
 def test_totals_under_a_serial_number(fit):

@@ -37,7 +37,7 @@ class Features(ArrayTable):
             blocks = table.read_spans(list(pairwise(edges)))
         super().__init__(stack(blocks, (sheet.n_rows, len(self.headings)), dtype), sheet.name)
         self.names = None if source.header is None else tuple(self.headings)
-        self._source, self._totals_row = source, sheet.totals_row
+        self._source, self._summary_rows = source, sheet.summary_rows
         self._rows: Any = range(sheet.n_rows)
 
     def part(self, values: HostArray, rows: HostArray) -> "Features":
@@ -48,8 +48,8 @@ class Features(ArrayTable):
 
     def locate(self, row: int, column: int | None = None) -> str:
         row = int(self._rows[row])
-        if row == self._totals_row:
-            return f"{self._source.place(row)}, which holds the totals of the rows above"
+        if row in self._summary_rows:
+            return f"{self._source.place(row)}, which sums up the rows above"
         return self._source.place(row) + super().locate(row, column).removeprefix(f"row {row}")
 
 

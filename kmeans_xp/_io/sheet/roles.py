@@ -159,7 +159,7 @@ def _flaw(sheet: Sheet, column: Column) -> str | None:
         if column.n_numbers and column.first_text:
             return f"numbers mixed with text such as {column.first_text.text[:20]!r}"
         return "text"
-    if 2 * column.n_filled < sheet.n_rows:
+    if 2 * column.n_filled < sheet.n_rows - len(sheet.summary_rows):
         return "mostly empty"
     return _DATE if _holds_date_numbers(sheet, column) else None
 

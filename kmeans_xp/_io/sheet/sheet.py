@@ -15,14 +15,14 @@ import pyarrow as pa
 from kmeans_xp._io.arrow import as_floats, as_text, holds_numbers
 from kmeans_xp._io.sheet.column import Cell, Column
 from kmeans_xp._io.sheet.spool import spool
-from kmeans_xp._io.sheet.totals import holds_totals
+from kmeans_xp._io.sheet.totals import FootRow, SubtotalsError, summary_rows
 from kmeans_xp._io.source import ReadOptions, SheetBatch, SheetSource
 from kmeans_xp._io.text.numbers import decimal_mark, is_missing, null_unless, parse, parse_vectors
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.threads import Workers, default_thread_count
 
 _THREADS_FROM_ROWS = 10_000  # Shorter columns would only queue for the interpreter lock.
-_MOST_FOOTNOTES = 10
+_MOST_FOOT_ROWS = 16  # Of totals, other statistics and footnotes together.
 
 
 class Sheet:
@@ -37,8 +37,8 @@ class Sheet:
             for position, name in enumerate(distinct_names(header))
         ]
         self.n_rows = 0
-        self.totals_row: int | None = None
-        """The last row of numbers if it holds totals. It keeps its place, and has no numbers."""
+        self.summary_rows: list[int] = []
+        """The last rows, if they hold totals or the like. They keep their places, as blanks."""
         self._by_name = {column.name: column for column in self.columns}
         self._by_loose_name: dict[str, Column | None] = {}
         for column in self.columns:
@@ -76,7 +76,7 @@ class Sheet:
             for batch in stored
         ]
         if self.source.may_end_in_totals:
-            self._blank_totals()
+            self._blank_summaries()
         for column, count in zip(self.columns, self._n_missing.tolist(), strict=True):
             column.n_numbers = self.n_rows - count
 
@@ -208,24 +208,42 @@ class Sheet:
             self.columns[j].tally_texts(self.n_rows + rows, [str(numbers[rows[0], j])])
             numbers[rows, j] = np.nan
 
-    def _blank_totals(self) -> None:
-        *blocks, last = self._numbers
-        # Footnotes may follow, which hold no number.
-        tail = range(len(last))[: -_MOST_FOOTNOTES - 2 : -1]
-        row = next((row for row in tail if not np.isnan(last[row]).all()), tail[0])
-        cells = {j: c[row : row + 1] for j, c in self._last_texts.items() if np.isnan(last[row, j])}
-        words = {j: c[0].as_py() for j, c in cells.items() if not is_missing(c, self.options.na)[0]}
-        with np.errstate(over="ignore", invalid="ignore"):
-            sums = sum(self._batch_sums[:-1], np.nansum(last[:row], axis=0))
-        if not holds_totals(last[row], list(words.values()), [*blocks, last[:row]], sums):
+    def _blank_summaries(self) -> None:
+        last, words = self._numbers[-1], self._last_words()
+        start = self.n_rows - len(last)
+        foot = [FootRow(row, list(found.values())) for row, found in words.items()]
+        try:
+            rows = [row for row, _ in summary_rows(self._numbers, self._batch_sums[:-1], foot)]
+        except SubtotalsError as error:
+            raise ValueError(
+                f"{self.source.place(start + error.args[0])} holds a grand total, and the rows "
+                "above add up to it several times over. Remove the subtotals among them."
+            ) from None
+        if not rows:
             return
-        self.totals_row = self.n_rows - len(last) + row
-        self._n_missing += ~np.isnan(last[row])
+        self.summary_rows = [start + row for row in rows]
+        self._n_missing += (~np.isnan(last[rows])).sum(axis=0)
         self._numbers[-1] = last.copy("F")
-        self._numbers[-1][row] = np.nan
-        for column in (self.columns[j] for j in words):
+        self._numbers[-1][rows] = np.nan
+        for column in (self.columns[j] for row in rows for j in words[row]):
             column.n_texts -= 1
             column.first_text = column.first_text if column.n_texts else None
+
+    def _last_words(self) -> dict[int, dict[int, str]]:
+        """For the last batch's last rows that hold numbers, the cells of text by their columns."""
+        last = self._numbers[-1]
+        first = max(0, len(last) - _MOST_FOOT_ROWS)
+        gaps = np.isnan(last[first:])
+        # Footnotes hold no number.
+        words: dict[int, dict[int, str]] = {
+            first + row: {} for row in np.flatnonzero(~gaps.all(axis=1)).tolist()
+        }
+        for j, cells in self._last_texts.items():
+            if gaps[:, j].any():
+                is_word = gaps[:, j] & ~is_missing(cells[first:], self.options.na)
+                for row in words.keys() & (first + np.flatnonzero(is_word)).tolist():
+                    words[row][j] = cells[row].as_py()
+        return words
 
 
 def _with_progress(batches: Iterator[SheetBatch]) -> Iterator[SheetBatch]:
