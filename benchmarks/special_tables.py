@@ -20,17 +20,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import sklearn.metrics
 from scipy import sparse
 from sklearn import cluster
 from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 from sklearn.impute import SimpleImputer
-from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import make_pipeline
 
 from benchmarks import harness
 from benchmarks.cases import blobs, read_set
 from benchmarks.harness import Targets, print_heading, print_row, race, timed
-from kmeans_xp import KMeans, MiniBatchKMeans
+from kmeans_xp import KMeans, MiniBatchKMeans, kmeans_plusplus, metrics
 from kmeans_xp.exceptions import ConvergenceWarning
 
 LIBRARIES = KMeans, cluster.KMeans
@@ -128,6 +128,28 @@ def sparse_tables(targets: Targets, cases: list[tuple[str, Any, int]]) -> None:
         targets.at_most(f"{case}: MiB of extra memory", memory, round(allowed))
 
 
+def sparse_calls(targets: Targets, repeats: int) -> None:
+    X, k = sparse.csr_array(generated_text(60_000, 40_000, length=50)).astype(float), 30
+    model = KMeans(k, random_state=0).fit(X)
+    models = model, cluster.KMeans(k, init=model.cluster_centers_, max_iter=1).fit(X)
+    seeders, scorers = (kmeans_plusplus, cluster.kmeans_plusplus), (metrics, sklearn.metrics)
+    calls = {
+        (name, n_rows): [partial(getattr(each, name), X[:n_rows]) for each in models]
+        for name in ("predict", "transform", "score")
+        for n_rows in (X.shape[0], 500)
+    }
+    calls["k-means++", X.shape[0]] = [partial(each, X, k, random_state=0) for each in seeders]
+    few = X[:5000], model.labels_[:5000]
+    calls["silhouette", 5000] = [partial(each.silhouette_score, *few) for each in scorers]
+    calls["fit", 3000] = [partial(each(8, random_state=0).fit, X[:3000]) for each in LIBRARIES]
+    print_heading("Sparse float64, 40,000 columns", "rows", "ours, s", "theirs", "ratio")
+    for (name, n_rows), pair in calls.items():
+        ours, theirs = race(dict(enumerate(pair)), repeats)[0].values()
+        print_row(name, n_rows, ours, theirs, theirs / ours)
+        if n_rows >= 5000:
+            targets.at_least(f"sparse {name} of {n_rows:,} rows: speed", theirs / ours, 1)
+
+
 def sparse_streams(targets: Targets, repeats: int) -> None:
     """`partial_fit` on twenty batches of 1,024 rows, once the stream is under way, with k = 20."""
     print_heading("Stream", "ms a batch", "theirs", "ratio", "inertia / theirs")
@@ -217,7 +239,9 @@ def missing_cells(targets: Targets, repeats: int) -> None:
             "theirs": partial(theirs.fit_predict, X),
         }
         times, labels = race(contenders, repeats)
-        our_index, their_index = (adjusted_rand_score(complete, each) for each in labels.values())
+        our_index, their_index = (
+            sklearn.metrics.adjusted_rand_score(complete, each) for each in labels.values()
+        )
         ratio = times["theirs"] / times["ours"]
         print_row(k, dtype, *times.values(), ratio, f"{our_index:.4f}", f"{their_index:.4f}")
         targets.at_least(f"missing cells, k={k}: speed over the pipeline", ratio, 2)
@@ -236,6 +260,8 @@ def main(arguments: list[str] | None = None) -> None:
 
     if cases := list(sparse_cases(options.corpus, partial(wanted, "sparse"), options.full)):
         sparse_tables(targets, cases)
+    if wanted("sparse", "calls"):
+        sparse_calls(targets, options.repeats)
     if wanted("sparse", "stream"):
         sparse_streams(targets, options.repeats)
     size_limits(targets, options.data, partial(wanted, "limits"), 5 if options.full else 1)
