@@ -14,7 +14,7 @@ from kmeans_xp._kernels.portable.assignment import (
     assign_rows,
     weighted_sum,
 )
-from kmeans_xp._kernels.portable.sums import label_sums, own_costs
+from kmeans_xp._kernels.portable.sums import own_costs
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
@@ -80,30 +80,24 @@ class Batch:
 
     def relabel(self, centers: Array) -> tuple[PerBlock[Array], Array, float]:
         """The labels, cluster sizes and inertia at centres near the old ones. Call it once."""
-        task = partial(_relabel, self._metric, self._centers, centers, self._anchors)
-        labels, found = self.rows.update(task, self._assignments)
-        sizes, costs = zip(*found, strict=True)
-        return labels, reduce(add, sizes), float(self._metric.objective(sum(costs)))
+        rows, plan, metric = self.rows, self.rows.plan, self._metric
+        if rows.is_sparse:  # No row could be skipped, and a fresh start takes fewer passes.
+            at = Centers.start(plan, metric, centers)
+            ((labels, _),), (stats, _) = assign_to_nearest(rows, metric, at, at.points, None)
+            return [labels], stats.sizes, float(metric.objective(stats.costs.sum()))
+        moved = self._centers.moved_to(plan, metric, centers)
+        task = partial(_relabel, metric, moved, self._anchors)
+        labels, found = rows.update(task, self._assignments)
+        sizes = reduce(add, [change for change, _ in found], self.stats.sizes)
+        return labels, sizes, float(metric.objective(sum(cost for _, cost in found)))
 
 
 def _relabel(
-    metric: Metric,
-    earlier: Centers,
-    centers: Array,
-    anchors: Array,
-    plan: Plan,
-    block: Block,
-    before: Assignment,
+    metric: Metric, centers: Centers, anchors: Array, plan: Plan, block: Block, before: Assignment
 ) -> tuple[Array, tuple[Array, float]]:
-    if before.bounds is None:  # No row can be skipped, and one pass gives the sums too.
-        at = Centers.start(plan, metric, centers)
-        (labels, _), (stats, _) = assign_rows(plan, block, metric, at, at.points, None)
-        return labels, (stats.sizes, float(plan.xp.sum(stats.costs)))
-    moved = earlier.moved_to(plan, metric, centers)
-    labels = assign_rows(plan, block, metric, moved, anchors, before)[0].labels
-    ones = plan.device.full(labels.shape[0], 1, plan.device.wide)
-    cost = weighted_sum(plan, block, own_costs(plan, block.values, metric, centers, labels))
-    return labels, (label_sums(plan, ones, labels, centers.shape[0]), cost)
+    (labels, _), changes = assign_rows(plan, block, metric, centers, anchors, before)
+    costs = own_costs(plan, block.values, metric, centers.values, labels)
+    return labels, (changes.stats.sizes, weighted_sum(plan, block, costs))
 
 
 @dataclass(frozen=True)
