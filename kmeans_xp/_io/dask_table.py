@@ -15,8 +15,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from kmeans_xp._extras import require
 from kmeans_xp._io.table import Table
 from kmeans_xp._runtime.arrays import Array, HostArray
-from kmeans_xp._runtime.config import current_config
-from kmeans_xp._runtime.plan import DEFAULT_WORKING_MEMORY, MIB
+from kmeans_xp._runtime.plan import working_bytes
 
 da = require("dask.array", "dask")
 
@@ -115,8 +114,7 @@ def _frame_as_array(frame: Any, name: str) -> tuple[Any, Table]:
 
 def _count_rows(graph: dict[Any, Any], keys: list[Any], compute: Any) -> tuple[int, ...]:
     """Counting computes every chunk, so those that fit stay in `graph` as values."""
-    budget = (current_config().working_memory or DEFAULT_WORKING_MEMORY) * MIB
-    count = partial(_length_and_chunk, budget / 2 / len(keys))
+    count = partial(_length_and_chunk, working_bytes() / 2 / len(keys))
     tasks = [Task((f"count-{key[0]}", key[1]), count, TaskRef(key)) for key in keys]
     found = compute(graph | {task.key: task for task in tasks}, [task.key for task in tasks])
     for key, (_, chunk) in zip(keys, found, strict=True):

@@ -19,7 +19,7 @@ from kmeans_xp._io.vectors import SAMPLE_VECTORS
 from kmeans_xp._runtime.arrays import HostArray
 from kmeans_xp._runtime.config import current_config
 from kmeans_xp._runtime.memory import how_many
-from kmeans_xp._runtime.plan import DEFAULT_WORKING_MEMORY, MIB
+from kmeans_xp._runtime.plan import MIB, working_bytes
 from kmeans_xp._runtime.threads import Workers, default_thread_count
 
 # A row group can be larger than memory, so it is streamed, in batches of this many cells. Each
@@ -67,7 +67,7 @@ class ParquetTable(StoredTable):
 
     def read_spans(self, spans: Sequence[tuple[int, int]]) -> Iterator[HostArray]:
         # Reading ahead takes another block, and a heap of its own for the footer's copies.
-        is_tight = self.budget_left(_budget()) < _budget() // 2
+        is_tight = self.budget_left(working_bytes()) < working_bytes() // 2
         return self._decode(spans) if is_tight else super().read_spans(spans)
 
     def _group_of(self, row: int) -> int:
@@ -114,7 +114,7 @@ class ParquetTable(StoredTable):
             self._columns.write(batch, values, lambda row: self.locate(int(rows[row])))
 
     def _batches(self, groups: list[int]) -> Generator[RowBatch, None, None]:
-        budget = self.budget_left(_budget())
+        budget = self.budget_left(working_bytes())
         cell_bytes = np.dtype(self.dtype).itemsize
         size = max(_LEAST_BATCH_ROWS, _BATCH_CELLS // self.shape[1])
         size = min(size, how_many(budget // 16, cell_bytes * self.shape[1]))
@@ -176,7 +176,3 @@ class ParquetTable(StoredTable):
         where = f"row {row - self._starts[index]} of row group {number}"
         where += "" if file.name == self.name else f" in {file.name}"
         return f"{super().locate(row, column)} ({where})"
-
-
-def _budget() -> int:
-    return int((current_config().working_memory or DEFAULT_WORKING_MEMORY) * MIB)

@@ -144,6 +144,11 @@ def pass_work(n_rows: int, n_features: int, n_points: int) -> int:
     return n_rows * n_points * (n_features + 8)
 
 
+def working_bytes() -> int:
+    """The host's working memory, for a plan or for a reader that opens before there is one."""
+    return int((current_config().working_memory or DEFAULT_WORKING_MEMORY) * MIB)
+
+
 def make_plan(
     home: ArrayDevice, work: int, asked: str | None = None, may_compile: bool = True
 ) -> Plan:
@@ -152,7 +157,7 @@ def make_plan(
     device = _choose_device(home, asked, config.kernels)
     may_compile = may_compile or config.kernels == "fused"
     kernels = _choose_kernels(device, work, config.kernels, may_compile)
-    budget = int((config.working_memory or DEFAULT_WORKING_MEMORY) * MIB)
+    budget = working_bytes()
     n_threads = int(config.n_threads or default_thread_count())
     if device is HOST:
         return Plan(device, home, kernels, budget, n_threads, may_compile=may_compile)

@@ -8,12 +8,7 @@ from operator import add
 from typing import Literal, NamedTuple, TypeAlias
 
 from kmeans_xp._blocks.rows import PerBlock, Rows
-from kmeans_xp._kernels.portable.assignment import (
-    Assignment,
-    Centers,
-    assign_rows,
-    weighted_sum,
-)
+from kmeans_xp._kernels.portable.assignment import Assignment, Centers, assign_rows, weighted_sum
 from kmeans_xp._kernels.portable.sums import own_costs
 from kmeans_xp._runtime.arrays import Array
 from kmeans_xp._runtime.block import Block
@@ -84,7 +79,7 @@ class Batch:
         if rows.is_sparse:  # No row could be skipped, and a fresh start takes fewer passes.
             at = Centers.start(plan, metric, centers)
             ((labels, _),), (stats, _) = assign_to_nearest(rows, metric, at, at.points, None)
-            return [labels], stats.sizes, float(metric.objective(stats.costs.sum()))
+            return [labels], stats.sizes, float(metric.objective(plan.xp.sum(stats.costs)))
         moved = self._centers.moved_to(plan, metric, centers)
         task = partial(_relabel, metric, moved, self._anchors)
         labels, found = rows.update(task, self._assignments)

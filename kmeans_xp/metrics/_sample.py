@@ -32,7 +32,7 @@ def draw_rows(
     if not rows.weighted:
         return np.sort(random.choice(rows.n_rows, min(size, rows.n_rows), replace=False))
     if whole_if_few and rows.n_rows <= size:
-        return np.flatnonzero(to_host(rows.take(np.arange(rows.n_rows)).weights))
+        return np.flatnonzero(to_host(rows.whole().weights))
     return Sampler(rows).draw_by_weight(np.sort(random.random(size)))
 
 

@@ -62,6 +62,14 @@ def nearest_costs(plan: Plan, values: Array, metric: Metric, centers: Array) -> 
     return labels, own_costs(plan, values, metric, centers, labels)
 
 
+def weighted_costs(plan: Plan, block: Block, metric: Metric, centers: Array) -> Array:
+    """Each row's cost at its nearest centre, times its weight."""
+    costs = nearest_costs(plan, block.values, metric, centers)[1]
+    if block.weights is None:
+        return costs
+    return plan.device.put(costs, block.weights.dtype) * block.weights
+
+
 class Optimum(NamedTuple):
     """Where a short Lloyd run on the sample has ended."""
 

@@ -15,7 +15,7 @@ from kmeans_xp._runtime.block import Block
 from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._solver.init import tuning
-from kmeans_xp._solver.init.breathing import nearest_costs
+from kmeans_xp._solver.init.breathing import weighted_costs
 from kmeans_xp._solver.init.clusters import wide_on_host
 from kmeans_xp._solver.sampling import Sampler, piece_for, spread_rows, stratified, total_weight
 
@@ -95,9 +95,7 @@ def _measure(
     metric: Metric, centers: Array, far_cost: float, piece: int, plan: Plan, block: Block
 ) -> tuple[Array, tuple[HostArray, HostArray]]:
     """The rows' weighted costs, and their sums by piece: whole, and capped at `far_cost`."""
-    xp, costs = plan.xp, nearest_costs(plan, block.values, metric, centers)[1]
-    if block.weights is not None:
-        costs = plan.device.put(costs, block.weights.dtype) * block.weights
+    xp, costs = plan.xp, weighted_costs(plan, block, metric, centers)
     capped = xp.minimum(costs, min(far_cost, float(xp.finfo(costs.dtype).max)))
     whole, near = (wide_on_host(piece_sums(plan, each, piece)) for each in (costs, capped))
     return costs, (whole, near)

@@ -18,7 +18,7 @@ from kmeans_xp._runtime.metric import Metric
 from kmeans_xp._runtime.plan import Plan
 from kmeans_xp._runtime.sparse import SparseValues
 from kmeans_xp._solver.init import tuning
-from kmeans_xp._solver.init.breathing import nearest_costs
+from kmeans_xp._solver.init.breathing import weighted_costs
 from kmeans_xp._solver.init.clusters import wide_on_host
 from kmeans_xp._solver.init.seeding import centers_at
 from kmeans_xp._solver.init.tuning import CostModel
@@ -126,9 +126,7 @@ def _take_in(
     before: Array | None = None,
 ) -> tuple[Array, HostArray]:
     """The rows' weighted costs, now that there are these centres too, and their sums by piece."""
-    masses = nearest_costs(plan, block.values, metric, centers)[1]
-    if block.weights is not None:
-        masses = plan.device.put(masses, block.weights.dtype) * block.weights
+    masses = weighted_costs(plan, block, metric, centers)
     if before is not None:
         masses = plan.xp.minimum(masses, before)
     return masses, to_host(piece_sums(plan, masses, piece))

@@ -50,7 +50,7 @@ def dense_if_small(rows: Rows) -> Rows:
     n_cells = rows.n_rows * rows.n_features
     if rows.sparse is None or n_cells > _SMALL_CELLS or floats(n_cells) > rows.plan.budget // 4:
         return rows
-    return LocalRows.of_block(rows.plan, Block(rows.sparse.dense(), _block_of(rows).weights))
+    return LocalRows.of_block(rows.plan, Block(rows.sparse.dense(), rows.whole().weights))
 
 
 def sparse_search(
@@ -71,11 +71,6 @@ def sparse_search(
     return _centers(rows, metric, labels, n_clusters, _LAST_STEPS)
 
 
-def _block_of(rows: Rows) -> Block:
-    block: Block = rows.map(lambda plan, block: block)[0]
-    return block
-
-
 def _centers(rows: Rows, metric: Metric, labels: HostArray, count: int, steps: int) -> HostArray:
     run = _settle(rows, metric, HartiganAssigner(labels), count, steps)
     centers: HostArray = last_centers(run, Objective(metric))
@@ -93,7 +88,7 @@ def _settle(rows: Rows, metric: Metric, assigner: HartiganAssigner, count: int, 
 def _breathe(
     rows: Rows, metric: Metric, n_clusters: int, random: np.random.Generator, quick: bool
 ) -> HostArray:
-    weights = _block_of(rows).weights
+    weights = rows.whole().weights
     weights = np.ones(rows.n_rows) if weights is None else weights
     counted = np.flatnonzero(weights)
     n_all = n_clusters + max(_LEAST_DEPTH, int(_DEPTH * n_clusters))

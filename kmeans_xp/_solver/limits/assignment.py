@@ -87,10 +87,7 @@ class LimitedAssigner:
                 labels = unbound
             elif earlier and not _gains(rows, metric, points, *earlier, labels):
                 labels = earlier[0]  # Or else tied rows could change places for ever.
-        assignments, changes = rows.fold(
-            partial(_relabel, metric, anchors), Changes.join, labels, *earlier
-        )
-        return assignments, changes
+        return rows.fold(partial(_relabel, metric, anchors), Changes.join, labels, *earlier)
 
     def _nearest_if_unpriced(
         self, rows: Rows, metric: Metric, centers: Array
