@@ -115,7 +115,7 @@ GPU_EFFORT, GPU_EFFORT_STEPS = 9000, 5
 # k-means++
 
 LEAST_POOL, POOL_PER_CENTER = 1024, 32
-"""The rows on which candidates are judged. The seeds cost at most 1% more than if all were."""
+"""The rows on which candidates are judged. Seeds cost up to about 1% more than if all were."""
 POOL_TRIALS = 2
 """These many more candidates win that back, and are cheap on a pool."""
 POOL_SHARE = 0.1
